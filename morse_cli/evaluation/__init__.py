@@ -1,0 +1,1 @@
+"""Measuring: accuracy on data sets and on the rendered benchmark, and speed."""

@@ -1,0 +1,89 @@
+"""Clips with known answers, from folders on disk."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from morse_cli.errors import MorseError
+from morse_cli.frames import Array
+from morse_cli.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
+from morse_cli.rendering.cards import rotation
+from morse_cli.video.images import read_mask
+
+FROZEN_STILLS, FROZEN_FRAMES = 3, 7
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    source: Path | Iterable[Array]
+    truth: Callable[[], Iterable[Array]] | None  # None where nothing moves
+
+
+def find_cases(root: Path) -> list[Case]:
+    """A DAVIS release, a data folder with `moving/dev` and `static/dev`, or one folder of clips."""
+    if (root / "JPEGImages").is_dir():
+        return _davis(root)
+    splits = [root / kind / "dev" for kind in ("moving", "static") if (root / kind / "dev").is_dir()]
+    cases = []
+    for folder in splits or [root]:
+        videos = files_in(folder, VIDEO_SUFFIXES)
+        labelled = any(video.with_suffix("").is_dir() for video in videos)
+        for video in videos:
+            truth = partial(read_masks, video.with_suffix("")) if labelled else None
+            cases.append(Case("moving" if labelled else "static", video.stem, video, truth))
+    if not cases:
+        raise MorseError(f"{root}: holds no videos, no moving/dev or static/dev, and no JPEGImages")
+    return cases
+
+
+def _davis(root: Path) -> list[Case]:
+    pictures, masks = (
+        root / part / "480p" if (root / part / "480p").is_dir() else root / part
+        for part in ("JPEGImages", "Annotations")
+    )
+    lists = [root / "ImageSets" / year / "val.txt" for year in ("2016", "480p", "2017")]
+    names = sorted(folder.name for folder in pictures.iterdir() if folder.is_dir())
+    if chosen := next((path for path in lists if path.is_file()), None):
+        # The 2016 release lists every frame's path, and the later ones each clip's name.
+        listed = set(chosen.read_text("utf-8-sig").replace("/", " ").split())
+        names = [name for name in names if name in listed]
+    if not names:
+        raise MorseError(f"{root}: holds none of the validation clips")
+    return [Case("moving", n, pictures / n, partial(read_masks, masks / n)) for n in names]
+
+
+def read_masks(folder: Path) -> Iterator[Array]:
+    return map(read_mask, files_in(folder, IMAGE_SUFFIXES))
+
+
+def frozen_cases(case: Case) -> Iterator[Case]:
+    """Frames of a clip, each filmed again by a camera that turns and zooms.
+
+    The subject still looks as if it were moving, so this catches a model that goes by looks.
+    """
+    if not isinstance(case.source, Path):
+        return
+    clip = open_clip(case.source)
+    length = clip.length or FROZEN_STILLS
+    chosen = {length * (2 * n + 1) // (2 * FROZEN_STILLS) for n in range(FROZEN_STILLS)}
+    for frame in clip.frames():
+        if frame.stamp.index in chosen:
+            seed = [frame.stamp.index, *case.name.encode(errors="replace")]
+            yield Case("frozen", case.name, _refilmed(frame.rgb, seed), None)
+
+
+def _refilmed(picture: Array, seed: list[int]) -> Iterator[Array]:
+    rng = np.random.default_rng(seed)
+    height, width = picture.shape[:2]
+    lens = np.array([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]])
+    turn, zoom = rng.uniform(-1, 1, 3) * (0.005, 0.012, 0.004), rng.uniform(-0.008, 0.008)
+    for tick in np.arange(FROZEN_FRAMES) - FROZEN_FRAMES // 2:
+        closer = np.diag([1, 1, np.exp(-0.12 - zoom * tick)])
+        warp = lens @ closer @ rotation(turn * tick + rng.normal(0, 0.001, 3)) @ np.linalg.inv(lens)
+        yield cv2.warpPerspective(picture, warp, (width, height), borderMode=cv2.BORDER_REFLECT)

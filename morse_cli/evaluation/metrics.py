@@ -1,0 +1,81 @@
+"""DAVIS's J and F, and the paper's false-alarm rates. Scores are percentages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil, hypot
+from statistics import fmean
+
+import cv2
+import numpy as np
+
+from morse_cli.frames import Array
+
+ALARM_PIXELS = 20
+
+
+def region_similarity(found: Array, truth: Array) -> float:
+    union = np.count_nonzero(found | truth)
+    return np.count_nonzero(found & truth) / union if union else 1.0
+
+
+def boundary_accuracy(found: Array, truth: Array) -> float:
+    edges = _outline(found), _outline(truth)
+    if not edges[0].any() or not edges[1].any():
+        return float(edges[0].any() == edges[1].any())
+    radius = ceil(0.008 * hypot(*truth.shape))
+    y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    disk = (x * x + y * y <= radius * radius).astype(np.uint8)
+    precision, recall = (
+        float(cv2.dilate(other.view(np.uint8), disk)[own].mean()) for own, other in (edges, edges[::-1])
+    )
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+
+
+def _outline(mask: Array) -> Array:
+    """Pixels that differ from the one to the right, below, or diagonally between."""
+    padded = np.pad(mask, ((0, 1), (0, 1)), mode="edge")
+    return (mask != padded[:-1, 1:]) | (mask != padded[1:, :-1]) | (mask != padded[1:, 1:])
+
+
+@dataclass(frozen=True)
+class FrameScore:
+    j: float
+    f: float
+    marked: int
+    correct: int
+    true: int
+    pixels: int
+
+    @classmethod
+    def of(cls, found: Array, truth: Array) -> "FrameScore":
+        counts = (int(np.count_nonzero(mask)) for mask in (found, found & truth, truth))
+        marked, correct, true = counts
+        j, f = region_similarity(found, truth), boundary_accuracy(found, truth)
+        return cls(j, f, marked, correct, true, truth.size)
+
+
+def accuracy(frames: Sequence[FrameScore]) -> dict[str, float]:
+    """As DAVIS does, without the first and the last frame."""
+    inner = frames[1:-1] or frames
+    j, f = 100 * fmean(frame.j for frame in inner), 100 * fmean(frame.f for frame in inner)
+    correct = 100 * sum(frame.correct for frame in inner)
+    return {
+        "J": j,
+        "F": f,
+        "J&F": (j + f) / 2,
+        "precision": correct / max(1, sum(frame.marked for frame in inner)),
+        "recall": correct / max(1, sum(frame.true for frame in inner)),
+    }
+
+
+def false_alarms(frames: Sequence[FrameScore]) -> dict[str, float]:
+    """For frames in which nothing moves."""
+    return {
+        "PER": 100 * sum(frame.marked for frame in frames) / sum(frame.pixels for frame in frames),
+        "FER": 100 * fmean(frame.marked > ALARM_PIXELS for frame in frames),
+    }
+
+
+def mean_of(scores: Iterable[dict[str, float]]) -> dict[str, float]:
+    rows = list(scores)
+    return {name: fmean(row[name] for row in rows) for name in rows[0]} if rows else {}

@@ -1,0 +1,1 @@
+"""Frames in, masks out: choosing targets, batching pairs, and joining their results."""

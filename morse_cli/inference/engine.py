@@ -1,0 +1,50 @@
+"""One clip through the stages, each on its own threads."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from fractions import Fraction
+from functools import partial
+
+import cv2
+import torch
+
+from morse_cli.frames import Frame, Mask
+from morse_cli.inference.runner import Runner
+from morse_cli.inference.steady import steady, with_neighbours
+from morse_cli.inference.stopwatch import staged
+from morse_cli.inference.timeline import Timeline, moments
+from morse_cli.inference.window import Window
+from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
+from morse_cli.settings import Granularity, Settings
+
+
+def find_regions(
+    frames: Iterable[Frame], rate: Fraction, runner: Runner, settings: Settings
+) -> Iterator[Mask]:
+    """`frames` are at the working size. One mask comes out for each, in order."""
+    on_cpu = runner.device.type == "cpu"
+    # A spare thread keeps the cores busy while another waits for a key frame.
+    threads = min(CORES + 1, 8) if on_cpu else 1
+    batch, depth = (1, threads + 3) if on_cpu else (12, 2)
+    with ExitStack() as stack:
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        cv2.setNumThreads(1)
+        matching = stack.enter_context(pool(CORES))
+        network = stack.enter_context(pool(threads, partial(torch.set_num_threads, max(1, CORES // 8))))
+
+        pictures = staged("decode", moments(frames, merge_repeats=settings.gap is None))
+        source = stack.enter_context(closing(read_ahead(pictures, 2 * batch + 2)))
+        timeline = Timeline(source, settings.step, rate, matching)
+        window = Window(timeline, runner, network, settings.target_count, 4 if settings.fast else 2)
+        scored = window.run(batch, depth)
+        if settings.granularity != Granularity.PAIR:
+            scored = ordered_map(steady, with_neighbours(scored), min(CORES, 4))
+        if settings.granularity == Granularity.UNION:
+            from morse_cli.inference.union import unite
+
+            results = unite(scored, runner, network, threads)
+        else:
+            results = ((item.moment.stamps, item.logits) for item in scored)
+        for stamps, logits in results:
+            yield from (Mask(stamp, logits, settings.cutoff) for stamp in stamps)

@@ -1,0 +1,134 @@
+"""The network on its device: arrays in, arrays out, in batches that fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from morse_cli.correspondence import Link, fit_camera, to_key_frame
+from morse_cli.errors import MorseError
+from morse_cli.frames import Array
+from morse_cli.inference.stopwatch import stage
+from morse_cli.model.decoder import UNSURE, Scene
+from morse_cli.model.device import autocast, fastest_precision
+from morse_cli.model.frame_encoder import Features
+from morse_cli.model.evidence import Matches
+from morse_cli.model.layers import centres, narrow_weights
+from morse_cli.model.network import Morse, as_pictures
+
+CERTAIN = 10.0  # logits are kept within this of zero
+
+Item = TypeVar("Item")
+Out = TypeVar("Out")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    link: Link
+    camera: Array
+
+    @classmethod
+    def of(cls, link: Link) -> "Geometry":
+        return cls(link, fit_camera(link))
+
+
+Pair = tuple[Features, Features, Geometry]
+
+
+class Runner:
+    def __init__(self, model: Morse, device: torch.device, unsure: float = UNSURE) -> None:
+        self.device, self.unsure = device, unsure
+        self.precision = fastest_precision(device)
+        self.model = model.for_inference().to(device)
+        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        narrow_weights(self.model, self.precision)
+        self.largest_batch = 64
+
+    @stage("encoder")
+    def describe(self, pictures: Sequence[Array]) -> list[Tensor]:
+        def run(batch: Sequence[Array]) -> Sequence[Tensor]:
+            return self.model.describe(as_pictures(self._upload(batch))).split(1)
+
+        return self._in_batches(run, pictures)
+
+    @stage("encoder")
+    def encode(self, frames: Sequence[tuple[Array, Tensor, Array]]) -> list[Features]:
+        """Each frame is its picture, a key frame's tokens, and the way to that frame."""
+
+        def run(batch: Sequence[tuple[Array, Tensor, Array]]) -> list[Features]:
+            pictures, tokens, flows = zip(*batch, strict=True)
+            inputs = as_pictures(self._upload(pictures)), torch.cat(tokens), self._upload(flows)
+            parts = (part.split(1) for part in self.model.frame_encoder(*inputs)[0])
+            return [Features(*one) for one in zip(*parts, strict=True)]
+
+        return self._in_batches(run, frames)
+
+    def encode_alone(self, picture: Array) -> Features:
+        here = to_key_frame(None, picture.shape[:2])
+        return self.encode([(picture, self.describe([picture])[0], here)])[0]
+
+    def score(self, pairs: Sequence[Pair]) -> list[Array]:
+        """For each pair, [2, h, w] logits: the first frame as the source, then the second."""
+
+        def run(batch: Sequence[Pair]) -> list[Array]:
+            logits = self._refine(self._relate(batch)).clamp_(-CERTAIN, CERTAIN).cpu().numpy()
+            return [logits[index :: len(batch)] for index in range(len(batch))]
+
+        return self._in_batches(run, pairs)
+
+    def query(self, pair: Pair, where: Array) -> Array:
+        """Logits of the first frame at [Q, 2] coordinates from -1 to 1."""
+        with torch.inference_mode(), autocast(self.device, self.precision):
+            scene = self._relate([pair])
+            chunks = self._upload([where, where]).split(16384, 1)
+            return torch.cat([self.model.decoder(scene, c)[0] for c in chunks]).float().cpu().numpy()
+
+    @stage("encoder")
+    def _relate(self, pairs: Sequence[Pair]) -> Scene:
+        first, second, geometry = zip(*pairs, strict=True)
+        links = [g.link for g in geometry] + [g.link.reverse for g in geometry]
+        matches = Matches(
+            self._upload([link.forward for link in links]),
+            self._upload([link.source.texture for link in links]),
+            self._upload([g.camera[side] for side in (0, 1) for g in geometry]),
+        )
+        return self.model.relate(Features(*map(torch.cat, zip(*first, *second, strict=True))), matches)
+
+    @stage("decoder")
+    def _refine(self, scene: Scene) -> Tensor:
+        """Query only the cells at which the draft is unsure, which mostly lie along outlines."""
+        draft = scene.draft.flatten(1)
+        doubt = draft.abs()
+        count = int((doubt < self.unsure).sum(1).max())
+        size_hw = scene.draft.shape[-2:]
+        if count:
+            doubts, cells = doubt.topk(count, largest=False, sorted=False)
+            where = centres(size_hw, self.device).flatten(0, 1)[cells]
+            logits = torch.cat([self.model.decoder(scene, c) for c in where.split(4096, 1)], 1)
+            logits = torch.where(doubts < self.unsure, logits.float(), draft.gather(1, cells))
+            draft = draft.scatter(1, cells, logits)
+        return draft.unflatten(1, size_hw)
+
+    def _upload(self, arrays: Sequence[Array]) -> Tensor:
+        kind = torch.from_numpy(np.empty(0, arrays[0].dtype)).dtype
+        pinned = self.device.type == "cuda"
+        staged = torch.empty(len(arrays), *arrays[0].shape, dtype=kind, pin_memory=pinned)
+        np.stack(arrays, out=staged.numpy())
+        return staged.to(self.device, non_blocking=pinned)
+
+    def _in_batches(
+        self, run: Callable[[Sequence[Item]], Sequence[Out]], items: Sequence[Item]
+    ) -> list[Out]:
+        done: list[Out] = []
+        while batch := items[len(done) : len(done) + self.largest_batch]:
+            try:
+                with torch.inference_mode(), autocast(self.device, self.precision):
+                    done += run(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise MorseError("out of GPU memory; lower --size or use --device cpu") from error
+                self.largest_batch = len(batch) // 2
+        return done

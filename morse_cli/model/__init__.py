@@ -1,0 +1,1 @@
+"""The network, its evidence field and its checkpoints."""

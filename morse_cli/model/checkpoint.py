@@ -1,0 +1,64 @@
+"""Checkpoints that describe themselves, and the pretrained backbone that completes them."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+
+from morse_cli.errors import MorseError
+from morse_cli.model.config import BACKBONE, ModelConfig
+from morse_cli.model.network import Morse
+from morse_cli.weights import model_folder
+
+FORMAT_VERSION = 1
+
+
+def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
+    """A network with its pretrained part loaded and the rest untrained."""
+    model = Morse(config)
+    if model.vit is not None and config.vit_pretrained:
+        file = model_folder(backbone or BACKBONE, "--backbone") / "model.safetensors"
+        try:
+            model.vit.load_dinov2(load_file(file))
+        except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+            raise MorseError(f"{file}: not the weights of {BACKBONE}") from error
+    return model
+
+
+def serialise(model: Morse, steps: int) -> bytes:
+    header = {"format": FORMAT_VERSION, "config": asdict(model.config), "steps": steps}
+    state = model.state_dict()
+    tensors = {name: state[name].cpu().contiguous() for name in _own_names(model)}
+    return save(tensors, {"morse": json.dumps(header)})
+
+
+def load(path: Path, backbone: Path | None = None) -> Morse:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["morse"])
+        if header["format"] != FORMAT_VERSION:
+            raise MorseError(
+                f"{path}: checkpoint format {header['format']}, but this morse reads "
+                f"format {FORMAT_VERSION}; upgrade morse"
+            )
+        if not header["steps"]:
+            raise MorseError(f"{path}: these weights are untrained")
+        model = build(ModelConfig(**header["config"]), backbone)
+        tensors = load_file(path)
+        if set(tensors) != _own_names(model):
+            raise ValueError("tensors do not match the config")
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise ValueError("weights are not finite")
+        model.load_state_dict(model.state_dict() | tensors)
+    except OSError as error:
+        raise MorseError(f"{path}: cannot read these weights") from error
+    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise MorseError(f"{path}: damaged, or not a morse checkpoint") from error
+    return model
+
+
+def _own_names(model: Morse) -> set[str]:
+    borrowed = ("vit.",) if model.config.vit_pretrained else ()
+    return {name for name in model.state_dict() if not name.startswith(borrowed)}

@@ -1,0 +1,79 @@
+"""The query decoder: one source coordinate in, one logit out. Queries never see each other."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from morse_cli.model.config import ModelConfig
+from morse_cli.model.evidence import CHANNELS, opposite
+from morse_cli.model.layers import Block, Position, centres, mlp, sample, to_tokens
+from morse_cli.model.pair_encoder import Pyramid
+
+UNSURE = 1.5  # a draft logit nearer to zero than this is worth a query
+
+
+class Scene(NamedTuple):
+    """All that the queries of 2N directed pairs read."""
+
+    draft: Tensor  # [2N, 1, h, w]: dense logits, which the queries correct
+    finest: list[Tensor]  # at stride 2: too large to project before sampling
+    levels: list[Tensor]  # projected, fine to coarse
+    memory: Tensor  # [2N, T, C]: the target's coarsest level
+    camera_token: Tensor
+
+
+class GatedFusion(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(2 * width, width)
+        self.norm = nn.LayerNorm(width)
+        self.update = mlp(width, 2 * width, width)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        gate = self.gate(torch.cat([fine, coarse], -1)).sigmoid()
+        x = self.norm(coarse + gate * (fine - coarse))
+        return x + self.update(x)
+
+
+class QueryDecoder(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        width, (c2, c4, *coarser) = config.query_width, config.widths
+        self.draft = nn.Conv2d(c4, 4, 1)
+        self.shift(-3)
+        self.finest = mlp(c2 + CHANNELS * config.evidence, width, width)
+        self.project = nn.ModuleList(nn.Conv2d(c, width, 1) for c in (c4, *coarser))
+        self.fuse = nn.ModuleList(GatedFusion(width) for _ in self.project)
+        self.remember = nn.Sequential(
+            nn.LayerNorm(config.joint_width), nn.Linear(config.joint_width, width), nn.GELU()
+        )
+        self.position = Position(width)
+        self.blocks = nn.ModuleList(Block(width, 32, 2) for _ in range(config.cross_blocks))
+        self.head = nn.Sequential(nn.LayerNorm(width), mlp(width, width, 1))
+
+    def shift(self, bias: float) -> None:
+        """Add `bias` to every logit."""
+        self.draft.get_parameter("bias").data += bias
+
+    def prepare(self, finest: list[Tensor], pyramid: Pyramid) -> Scene:
+        draft = F.pixel_shuffle(self.draft(pyramid.levels[0]), 2).float()
+        levels = [project(x) for project, x in zip(self.project, pyramid.levels, strict=True)]
+        where = centres(pyramid.coarsest.shape[-2:], draft.device).flatten(0, 1)
+        memory = self.remember(to_tokens(opposite(pyramid.coarsest))) + self.position(where)
+        return Scene(draft, finest, levels, memory, pyramid.camera_token)
+
+    def forward(self, scene: Scene, where: Tensor) -> Tensor:
+        """[2N, Q, 2] coordinates from -1 to 1, as (x, y), to [2N, Q] logits."""
+
+        def read(level: Tensor) -> Tensor:
+            return sample(level, where[:, None])[:, :, 0].mT
+
+        x = self.finest(torch.cat([read(level) for level in scene.finest], -1))
+        for fuse, level in zip(self.fuse, scene.levels, strict=True):
+            x = fuse(x, read(level))
+        x = x + self.position(where)
+        for block in self.blocks:
+            x = block(x, scene.memory)
+        return (read(scene.draft) + self.head(x))[..., 0]

@@ -1,0 +1,75 @@
+"""Two frames' features and their evidence, to a fine-to-coarse pyramid for each view."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from morse_cli.model.config import ModelConfig
+from morse_cli.model.evidence import CHANNELS
+from morse_cli.model.frame_encoder import Features
+from morse_cli.model.layers import Block, Conv, Position, centres, resample, to_level, to_tokens
+
+
+class Pyramid(NamedTuple):
+    levels: list[Tensor]  # strides 4, 8 and 16
+    coarsest: Tensor
+    camera_token: Tensor  # [2N, C]
+
+
+class PairEncoder(nn.Module):
+    """A U-Net over evidence and looks, with blocks at its foot that see both views."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        _, c4, c8, c16 = config.widths
+        joint = config.joint_width
+        self.evidence = Conv(CHANNELS, c4, 2, 2) if config.evidence else None
+        self.down4 = Conv(c4, c4)
+        self.to8, self.down8 = Conv(c4, c8, 3, 2), Conv(c8, c8)
+        self.to16, self.mix16, self.down16 = Conv(c8, c16, 3, 2), Conv(3 * c16, c16, 1), Conv(c16, c16)
+
+        self.to_joint = Conv(c16, joint, 3, config.joint_pool)
+        self.position = Position(joint)
+        self.camera_token = nn.Parameter(torch.zeros(1, 1, joint))
+        self.view_bias = nn.Linear(joint, joint)
+        self.joint = nn.ModuleList(Block(joint, 32, 4) for _ in range(config.joint_depth))
+        self.from_joint = Conv(joint, c16, 1)
+
+        self.up16, self.spread16 = Conv(c16, c16), Conv(2 * c16, c16, 1)
+        self.from16, self.up8 = Conv(c16, c8, 1), Conv(c8, c8)
+        self.from8, self.up4 = Conv(c8, c4, 1), Conv(c4, c4)
+
+    def forward(self, views: Features, evidence: Tensor | None) -> Pyramid:
+        def among_alike(level: Tensor) -> Tensor:
+            return to_level(views.likeness @ to_tokens(level), level.shape[-2:])
+
+        x4 = views.stride4
+        if self.evidence is not None:
+            x4 = x4 + self.evidence(evidence)
+        x4 = self.down4(x4)
+        x8 = self.down8(self.to8(x4) + views.stride8)
+        x16 = self.to16(x8)
+        x16 = self.mix16(torch.cat([x16, among_alike(x16), views.stride16], 1))
+        x16 = x16 + self.down16(x16)
+
+        coarsest, camera_token = self._attend(self.to_joint(x16))
+
+        x16 = x16 + self.up16(x16 + resample(self.from_joint(coarsest), x16.shape[-2:]))
+        x16 = self.spread16(torch.cat([x16, among_alike(x16)], 1))
+        x8 = self.up8(x8 + resample(self.from16(x16), x8.shape[-2:]))
+        x4 = self.up4(x4 + resample(self.from8(x8), x4.shape[-2:]))
+        return Pyramid([x4, x8, x16], coarsest, camera_token)
+
+    def _attend(self, level: Tensor) -> tuple[Tensor, Tensor]:
+        """Blocks alternate between attention within each view and across both."""
+        size_hw = level.shape[-2:]
+        tokens = to_tokens(level) + self.position(centres(size_hw, level.device).flatten(0, 1))
+        camera = self.camera_token + self.view_bias(tokens.mean(1, keepdim=True))
+        x = torch.cat([camera, tokens], 1)
+        for index, block in enumerate(self.joint):
+            if index % 2:
+                x = torch.cat(block(torch.cat(x.chunk(2), 1)).chunk(2, 1))
+            else:
+                x = block(x)
+        return to_level(x[:, 1:], size_hw), x[:, 0]

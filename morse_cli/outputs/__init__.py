@@ -1,0 +1,1 @@
+"""Everything that morse writes: masks, overlays, events and reports."""

@@ -1,0 +1,39 @@
+"""From a mask to the 8-bit picture that is written."""
+
+from math import hypot
+
+import cv2
+import numpy as np
+
+from morse_cli.frames import Array, Mask
+from morse_cli.outputs.options import Matte
+
+
+def render(mask: Mask, matte: Matte) -> Array:
+    """[H, W] uint8 with 255 for moving, before any inversion."""
+    if matte.soft:
+        return shape(cv2.convertScaleAbs(mask.probability, alpha=255), matte)
+    return shape(mask.moving.view(np.uint8) * np.uint8(255), matte)
+
+
+def shape(alpha: Array, matte: Matte) -> Array:
+    if matte.min_area:
+        _, pieces, stats, _ = cv2.connectedComponentsWithStats((alpha > 127).view(np.uint8))
+        specks = stats[:, cv2.CC_STAT_AREA] < matte.min_area
+        specks[0] = False
+        if specks.any():
+            alpha = alpha * ~specks[pieces]
+    radius = matte.dilate
+    if radius is None:
+        radius = round(matte.convention.margin * hypot(*alpha.shape))
+    if radius and alpha.any():
+        # A distance map costs the same at any radius, unlike a round kernel.
+        away = cv2.distanceTransform((alpha <= 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        alpha = np.maximum(alpha, (away <= radius).view(np.uint8) * np.uint8(255))
+    if matte.feather:
+        alpha = cv2.GaussianBlur(alpha, (0, 0), matte.feather / 2)
+    return alpha
+
+
+def polarised(alpha: Array, matte: Matte) -> Array:
+    return 255 - alpha if matte.invert or matte.convention.photogrammetry else alpha

@@ -1,0 +1,63 @@
+"""Drawing a mask on its frame."""
+
+from collections.abc import Callable, Iterable
+
+import cv2
+import numpy as np
+
+from morse_cli.frames import Array, Frame, Stamp
+from morse_cli.outputs import sinks, stills
+from morse_cli.outputs.options import Format, Look, Style
+from morse_cli.outputs.staging import Destination
+from morse_cli.video import write
+from morse_cli.video.clip import Clip
+
+_OPAQUE = {Format.MP4: write.MP4, Format.MOV: write.MOV, Format.MKV: write.MKV, Format.WEBM: write.WEBM, Format.GIF: write.GIF}
+_TRANSPARENT = {
+    Format.MOV: write.CUTOUT_MOV,
+    Format.MKV: write.CUTOUT_MKV,
+    Format.WEBM: write.CUTOUT_WEBM,
+    Format.GIF: write.GIF,
+}
+
+Item = tuple[Frame, Callable[[], Array]]  # the mask is rendered on the drawing thread
+
+
+def draw(rgb: Array, alpha: Array, look: Look) -> Array:
+    """RGB, or straight RGBA for a cut-out. Pixels away from the mask keep their values."""
+    if look.style == Style.CUTOUT:
+        rgba = cv2.cvtColor(cv2.copyTo(rgb, alpha), cv2.COLOR_RGB2RGBA)
+        rgba[..., 3] = alpha
+        return rgba
+    drawn = rgb.copy()
+    x, y, width, height = cv2.boundingRect(alpha)
+    if width and look.style != Style.OUTLINE:
+        box = np.s_[y : y + height, x : x + width]
+        if look.style == Style.HEATMAP:
+            paint = cv2.cvtColor(cv2.applyColorMap(alpha[box], cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+            weight = np.minimum(alpha[box] * np.float32(4 / 255), 1) * np.float32(look.opacity)
+        else:
+            paint = cv2.rectangle(np.empty_like(rgb[box]), (0, 0), (width, height), look.rgb, -1)
+            weight = alpha[box] * np.float32(look.opacity / 255)
+        drawn[box] = cv2.blendLinear(paint, rgb[box], weight, 1 - weight)
+    if width and look.style != Style.HEATMAP:
+        inside = (alpha > 127).view(np.uint8)
+        outlines = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        cv2.drawContours(drawn, outlines, -1, look.rgb, max(1, round(max(alpha.shape) / 500)), cv2.LINE_AA)
+    return np.hstack([rgb, drawn]) if look.style == Style.SIDE_BY_SIDE else drawn
+
+
+def write_overlay(
+    clip: Clip, items: Iterable[Item], destination: Destination, kind: Format, look: Look
+) -> None:
+    def drawn(item: Item) -> tuple[Stamp, Array]:
+        return item[0].stamp, draw(item[0].rgb, item[1](), look)
+
+    def encoded(item: Item) -> dict[str, bytes]:
+        return {f"{item[0].stamp.name}.png": stills.png(drawn(item)[1])}
+
+    if kind == Format.PNG:
+        sinks.to_folder(destination, [""], items, encoded)
+    else:
+        encodings = _TRANSPARENT if look.style == Style.CUTOUT else _OPAQUE
+        sinks.to_video(destination, encodings[kind], clip, items, drawn)

@@ -1,0 +1,68 @@
+"""Reading masks back, to draw them without the model."""
+
+import json
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from pycocotools import mask as coco
+
+from morse_cli.errors import MorseError
+from morse_cli.frames import Array, Stamp, check_size
+from morse_cli.inputs import IMAGE_SUFFIXES, files_in
+from morse_cli.video.images import read_matte
+from morse_cli.video.read import VideoClip
+
+_SAME_TIME = Fraction(2, 1000)
+
+
+def saved_masks(path: Path) -> Callable[[Stamp], Array]:
+    """Gives each frame's [H, W] uint8 mask. Frames must be asked for in order."""
+    find = _by_name(path) if path.is_dir() else _by_line(path) if path.suffix.lower() == ".jsonl" else _by_time(path)
+
+    def mask_of(stamp: Stamp) -> Array:
+        alpha = find(stamp)
+        if alpha is None:
+            raise MorseError(f"{path}: has no mask for frame {stamp.name}")
+        if alpha.shape != stamp.size_hw:
+            sizes = ["{1}x{0}".format(*size) for size in (alpha.shape, stamp.size_hw)]
+            raise MorseError(f"{path}: its masks are {sizes[0]}, but the frames are {sizes[1]}")
+        return alpha
+
+    return mask_of
+
+
+def _by_name(folder: Path) -> Callable[[Stamp], Array | None]:
+    files = {file.stem: file for file in files_in(folder, IMAGE_SUFFIXES)}
+    return lambda stamp: read_matte(files[stamp.name]) if stamp.name in files else None
+
+
+def _by_time(path: Path) -> Callable[[Stamp], Array | None]:
+    mattes = VideoClip(path).probe().mattes()
+
+    def find(stamp: Stamp) -> Array | None:
+        time, alpha = next((m for m in mattes if m[0] >= stamp.time - _SAME_TIME), (stamp.time, None))
+        return alpha if time <= stamp.time + _SAME_TIME else None
+
+    return find
+
+
+def _by_line(path: Path) -> Callable[[Stamp], Array | None]:
+    def records() -> Iterator[dict[str, list[int]]]:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from (json.loads(line) for line in file if line.strip())
+
+    lines = records()
+
+    def find(stamp: Stamp) -> Array | None:
+        try:
+            rle = next((line for line in lines if line["frame"] == stamp.index), None)
+            if rle is None:
+                return None
+            check_size(path, (rle["size"][0], rle["size"][1]))
+            return np.ascontiguousarray(coco.decode(rle)) * np.uint8(255)
+        except (OSError, ValueError, KeyError, TypeError, IndexError) as error:
+            raise MorseError(f"{path}: not readable as masks in COCO RLE lines") from error
+
+    return find

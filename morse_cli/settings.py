@@ -1,0 +1,95 @@
+"""What to mark, and with which model. Checked here, before anything heavy is imported."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import log
+from pathlib import Path
+
+from morse_cli.errors import OptionError
+from morse_cli.spans import Span
+
+MAX_TARGETS = 32
+MAX_REACH_FRAMES = 512  # gap times targets: that many frames are held in memory
+SIZE_LIMITS = (96, 1536)
+SAM = "facebook/sam2.1-hiera-tiny"
+Size = tuple[int, int]
+
+_DEFAULT_AREA, _FAST_AREA = 448 * 256, 288 * 160
+
+
+class Granularity(StrEnum):
+    PAIR = "pair"
+    WINDOW = "window"
+    UNION = "union"
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+    MPS = "mps"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `morse segment` that decide a mask. docs/commands.md describes each."""
+
+    granularity: Granularity | str = Granularity.WINDOW
+    targets: int = 4
+    gap: Span | str | float | None = None
+    threshold: float = 0.5
+    size: int | None = None
+    fast: bool = False
+    objects: bool = False
+    device: Device | str = Device.AUTO
+    weights: Path | str | None = None
+    backbone: Path | str | None = None
+    sam: Path | str = SAM
+
+    def __post_init__(self) -> None:
+        for name, choices in (("granularity", Granularity), ("device", Device)):
+            if getattr(self, name) not in list(choices):
+                raise OptionError(f"--{name} {getattr(self, name)}: choose {', '.join(choices)}")
+        if not 1 <= self.targets <= MAX_TARGETS:
+            raise OptionError(f"--targets {self.targets}: give 1 to {MAX_TARGETS}")
+        if not 0 < self.threshold < 1:
+            raise OptionError(f"--threshold {self.threshold}: give a probability between 0 and 1")
+        if self.size is not None and not SIZE_LIMITS[0] <= self.size <= SIZE_LIMITS[1]:
+            raise OptionError(f"--size {self.size}: give {SIZE_LIMITS[0]} to {SIZE_LIMITS[1]}")
+        if self.step == Span():
+            raise OptionError("--gap 0: a frame does not move against itself; give at least 1")
+        if self.step and self.step.negative and self.granularity != Granularity.PAIR:
+            raise OptionError(f"--gap {self.gap}: only --granularity pair has a direction")
+        if self.step:
+            self.check_reach(abs(self.step.frames))
+        if self.weights is not None and not Path(self.weights).is_file():
+            raise OptionError(f"--weights {self.weights}: no such file")
+
+    @property
+    def step(self) -> Span | None:
+        return None if self.gap is None else Span.parse(self.gap, "--gap")
+
+    @property
+    def target_count(self) -> int:
+        return 1 if self.granularity == Granularity.PAIR else self.targets
+
+    @property
+    def cutoff(self) -> float:
+        return log(self.threshold / (1 - self.threshold))
+
+    def check_reach(self, gap_frames: int) -> None:
+        if gap_frames * self.target_count > MAX_REACH_FRAMES:
+            raise OptionError(
+                f"a gap of {gap_frames} frames times {self.target_count} targets reaches past "
+                f"{MAX_REACH_FRAMES} frames; lower one, or use --granularity union"
+            )
+
+    def working_size(self, size_hw: Size) -> Size:
+        """Multiples of 32 in about the picture's shape. By default each shape gets one area."""
+        area = _FAST_AREA if self.fast else _DEFAULT_AREA
+        scale = (area / (size_hw[0] * size_hw[1])) ** 0.5
+        scale = min(scale, SIZE_LIMITS[1] / max(size_hw))
+        if self.size:
+            scale = self.size / max(size_hw)
+        height, width = (max(2, round(side * scale / 32)) * 32 for side in size_hw)
+        return height, width

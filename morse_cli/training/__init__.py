@@ -1,0 +1,1 @@
+"""Training: footage and rendered samples, the query sampler, losses and the loop."""

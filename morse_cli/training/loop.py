@@ -1,0 +1,110 @@
+"""The training loop: seeded, resumable, on one device or under `torchrun`."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+import cv2
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from morse_cli.errors import OutputError
+from morse_cli.model.device import choose_device
+from morse_cli.training.footage import Footage
+from morse_cli.training.learner import Learner
+from morse_cli.training.recipe import Recipe
+from morse_cli.training.samples import Sample, Samples
+
+SAVE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    losses: dict[str, Tensor]  # still on the device: reading one makes the loop wait for it
+
+
+class Replay:
+    """The latest samples, on the device. Making one costs far more than training on it."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.chunks = max(1, recipe.replay // recipe.fresh)
+        self.store: list[Tensor] = []
+
+    def put(self, chunk: int, samples: Sample) -> None:
+        if not self.store:
+            self.store = [x.new_empty(self.chunks, *x.shape, device=self.device) for x in samples]
+        for kept, new in zip(self.store, samples, strict=True):
+            kept[chunk % self.chunks].copy_(new, non_blocking=True)
+
+    def draw(self, latest_chunk: int) -> Sample:
+        held = min(latest_chunk + 1, self.chunks) * self.recipe.fresh
+        rows = torch.randint(held, (self.recipe.batch,), device=self.device)
+        return Sample(*(kept.flatten(0, 1)[rows] for kept in self.store))
+
+
+def batches(
+    recipe: Recipe, footage: Footage, device: torch.device, first_step: int, workers: int
+) -> Iterator[Sample]:
+    """The batch of each step from `first_step` on, whether or not the earlier steps were run."""
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    replay = Replay(recipe, device)
+    lead = min(replay.chunks, math.ceil(4 * recipe.batch / recipe.fresh)) - 1
+    chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
+    numbers = [[(c * recipe.fresh + i) * ranks + rank for i in range(recipe.fresh)] for c in chunks]
+    loader = DataLoader(
+        Samples(recipe, footage),
+        batch_sampler=numbers,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_yield_to_the_loop,
+    )
+    for chunk, samples in zip(chunks, loader, strict=True):
+        replay.put(chunk, samples)
+        if chunk >= first_step + lead:
+            torch.manual_seed(hash((recipe.seed, rank, chunk)))
+            yield replay.draw(chunk)
+
+
+def train(
+    recipe: Recipe, data: Path, out: Path, device_name: str, workers: int, backbone: Path | None
+) -> Iterator[Step]:
+    """Train into `out`, going on from the state there if it has one."""
+    device = choose_device(device_name)
+    if dist.is_torchelastic_launched():
+        if device.type == "cuda":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    leads = not dist.is_initialized() or dist.get_rank() == 0
+    cv2.setNumThreads(0)  # OpenCV's pool does not survive the loader's fork
+    torch.backends.cudnn.benchmark = True
+
+    learner = Learner(recipe, device, backbone)
+    if (out / "state.pt").exists():
+        learner.resume(out / "state.pt")
+    elif (out / "morse.safetensors").exists():
+        raise OutputError(f"{out}: already holds weights; choose another --out")
+    footage, saved = Footage(data, recipe), monotonic()
+    if learner.step < recipe.steps:
+        for batch in batches(recipe, footage, device, learner.step, workers):
+            losses = learner.learn(batch)
+            if leads and monotonic() - saved > SAVE_SECONDS:
+                learner.save(out)
+                saved = monotonic()
+            if leads:
+                yield Step(learner.step, losses)
+    if leads:
+        learner.save(out)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _yield_to_the_loop(_: int) -> None:
+    if hasattr(os, "nice"):
+        os.nice(5)

@@ -1,0 +1,111 @@
+"""The query sampler and the training loss."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from morse_cli.model.decoder import UNSURE
+from morse_cli.model.evidence import Matches
+from morse_cli.model.frame_encoder import CODE_WIDTH
+from morse_cli.model.layers import to_tokens
+from morse_cli.model.network import Morse, as_pictures
+from morse_cli.rendering.cards import Label
+from morse_cli.training.samples import SOURCES, Sample
+
+# For each frame, the two pairs that it is the source of.
+_OWN_PAIRS = [[i for i, source in enumerate(SOURCES) if source == s] for s in range(3)]
+
+
+def sample_queries(labels: Tensor, draft: Tensor, count: int) -> Tensor:
+    """[N, count] pixel numbers: a sixth on movers and a sixth on still objects, as in the paper,
+    a third where the draft is unsure, as at inference, and the rest anywhere."""
+    flat = labels.flatten(1)
+    unsure = F.interpolate(draft.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 1
+    pools = [flat == Label.MOVING, flat == Label.STILL_OBJECT, unsure]
+    shares = [count // 6, count // 6, count // 3]
+    picked = [
+        torch.multinomial(pool + 1e-6, share, replacement=True)
+        for pool, share in zip(pools, shares, strict=True)
+    ]
+    anywhere = torch.randint(flat.shape[1], (len(flat), count - sum(shares)), device=flat.device)
+    return torch.cat([*picked, anywhere], 1)
+
+
+def mask_loss(logits: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    """Half cross-entropy and half soft Dice, pooled over each row."""
+    entropy = F.binary_cross_entropy_with_logits(logits, truth, weight, reduction="sum")
+    found, truth = logits.sigmoid() * weight, truth * weight
+    dice = 1 - (2 * (found * truth).sum(1) + 1) / (found.sum(1) + truth.sum(1) + 1)
+    return 0.5 * entropy / weight.sum().clamp_min(1) + 0.5 * dice.mean()
+
+
+def draft_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+    """For [N, 1, h, w]: cross-entropy, overlap where something moves, and the worst false alarms."""
+    # Outlines, thin parts and small movers are few pixels, and are where masks go wrong.
+    around = F.avg_pool2d(F.avg_pool2d(truth, (1, 11), 1, (0, 5)), (11, 1), 1, (5, 0))
+    weight = known * (1 + 5 * (truth - around).abs())
+    entropy = F.binary_cross_entropy_with_logits(logits, truth, weight)
+    found, area = logits.sigmoid() * weight, (truth * weight).sum((1, 2, 3))
+    shared = (found * truth).sum((1, 2, 3))
+    missed = 1 - (shared + 1) / (found.sum((1, 2, 3)) + area - shared + 1)
+    # One stray blob spoils a still frame, yet it barely shows in a mean over pixels.
+    maybe = F.max_pool2d(F.max_pool2d(truth + 1 - known, 4), 3, 1, 1)
+    alarms = F.max_pool2d(logits, 4) - 30 * (maybe > 0)
+    worst = F.softplus(alarms.flatten(1).topk(4).values).mean(1)
+    strictness = torch.where(area > 0, 0.02, 0.15)
+    return 3 * entropy + (missed * (area > 12)).mean() + (worst * strictness).mean()
+
+
+def carry_loss(weights: Tensor, key_tokens: Tensor, own_tokens: Tensor) -> Tensor:
+    """Tokens carried from a key frame should equal those that the frame would have had itself."""
+    key, own = (to_tokens(tokens[:, :-CODE_WIDTH]).detach() for tokens in (key_tokens, own_tokens))
+    carried, own = (x - x.mean(1, keepdim=True) for x in (weights @ key, own))
+    return (1 - F.cosine_similarity(carried, own, dim=-1)).square().mean()
+
+
+def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
+    count, device = len(batch.rgb), batch.rgb.device
+    rows = torch.arange(count, device=device)
+    pictures = as_pictures(batch.rgb.flatten(0, 1))
+
+    own_tokens = model.describe(pictures)
+    key_tokens = own_tokens[(3 * rows[:, None] + batch.keys).flatten()]
+    features, weights = model.frame_encoder(pictures, key_tokens, batch.to_key.flatten(0, 1))
+
+    # Pair-major order puts each pair's two directions half a batch apart, as `relate` wants.
+    def by_source(per_frame: Tensor) -> Tensor:
+        split = per_frame.unflatten(0, (count, 3))
+        return torch.cat([split[:, source] for source in SOURCES])
+
+    flow, camera, labels, poses = (part.transpose(0, 1).flatten(0, 1) for part in batch[-4:])
+    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera)
+    scene = model.relate(features._make(map(by_source, features)), matches)
+
+    moving, known = (labels == Label.MOVING).float(), (labels != Label.UNKNOWN).float()
+    height, width = labels.shape[1:]
+    pixels = sample_queries(labels, scene.draft, queries)
+    where = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], -1)
+    logits = model.decoder(scene, 2 * where - 1).float()
+    asked = (part.flatten(1).gather(1, pixels) for part in (moving, known))
+    by_sample = (x.unflatten(0, (6, count)).transpose(0, 1).flatten(1) for x in (logits, *asked))
+
+    truth, decided = F.avg_pool2d(moving[:, None], 2), -F.max_pool2d(-known[:, None], 2)
+
+    def over_targets(per_pair: Tensor) -> Tensor:
+        split = per_pair.unflatten(0, (6, count))
+        return torch.cat([torch.maximum(split[a], split[b]) for a, b in _OWN_PAIRS])
+
+    any_truth = over_targets(truth)
+    all_decided = torch.maximum(-over_targets(-decided), any_truth.floor())
+    losses = {
+        "query": 3.0 * mask_loss(*by_sample),
+        "pair": 1.5 * draft_loss(scene.draft, truth, decided),
+        # Equation 1's maximum collects every pair's false alarms, so it is trained too.
+        "window": 3.0 * draft_loss(over_targets(scene.draft), any_truth, all_decided),
+    }
+    if model.vit is not None:
+        losses["carry"] = 2.0 * carry_loss(weights, key_tokens, own_tokens)
+    if model.camera_head is not None:
+        error = (model.camera_head(scene.camera_token).float() - poses).abs().sum(1)
+        losses["camera"] = 0.03 * (error * (poses[:, -1] > 0)).mean()
+    return losses

@@ -1,0 +1,39 @@
+"""A training recipe: everything but the data and the device."""
+
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from morse_cli.errors import MorseError
+from morse_cli.model.config import CONFIGS, ModelConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: ModelConfig
+    seed: int
+    size_hw: tuple[int, int]
+    steps: int
+    batch: int  # samples a step; each is three frames and their six directed pairs
+    fresh: int  # new samples a step; the rest of a batch is replayed
+    replay: int  # how many of the latest samples are kept for that
+    learning_rate: float
+    weight_decay: float
+    queries: int
+    mix: dict[str, float]  # the share of each kind of sample
+    bias: float = 0.0  # added to every logit of the saved weights
+    held_out: list[str] = field(default_factory=list)  # clips, by stem, never to train on
+    vehicles: list[str] = field(default_factory=list)  # clips whose subjects are cast as traffic
+    fixed_cameras: list[str] = field(default_factory=list)  # wild clips to label by subtraction
+
+    @classmethod
+    def read(cls, path: Path) -> "Recipe":
+        try:
+            table = tomllib.loads(path.read_text("utf-8-sig"))
+            model = table.pop("model", {})
+            config = replace(CONFIGS[model.pop("config", "small")], **model)
+            return cls(model=config, size_hw=tuple(table.pop("size_hw")), **table)
+        except OSError as error:
+            raise MorseError(f"{path}: {error.strerror}") from error
+        except (ValueError, TypeError, KeyError) as error:
+            raise MorseError(f"{path}: not a recipe: {error}") from error

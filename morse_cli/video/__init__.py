@@ -1,0 +1,1 @@
+"""Reading and writing pictures and sound. No other package imports PyAV."""

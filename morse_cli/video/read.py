@@ -1,0 +1,168 @@
+"""Video files as clips: every frame that a player shows, with its number and time."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import chain
+
+import av
+from av.container import InputContainer
+
+from morse_cli.errors import MorseError
+from morse_cli.frames import Array, Frame, Size, Stamp, check_size
+from morse_cli.video.clip import Clip
+from morse_cli.video.container import PIXEL_LIMIT, open_input, video_stream
+from morse_cli.video.picture import Developer, Orientation, shown_size
+
+_INDEXED = ("mov", "matroska")  # these hold one timed packet for each frame, and a true duration
+
+
+class VideoClip(Clip):
+    orientation = Orientation()
+
+    def probe(self) -> "VideoClip":
+        with open_input(self.path) as container:
+            stream = video_stream(container, self.path)
+            check_size(self.path, (stream.height, stream.width))
+            first = next(self._decode(stream, container.demux(stream), threads=False), None)
+            if first is None:
+                raise MorseError(f"{self.path}: no frame can be decoded (damaged, or over 16K)")
+            self.orientation = Orientation.of(first)
+            self.size_hw = shown_size(first, stream.sample_aspect_ratio)
+            check_size(self.path, self.size_hw)
+            self.rate = _nominal_rate(stream)
+            self.time_base = stream.time_base or 1 / self.rate
+            self.origin = Fraction(container.start_time or 0, av.time_base)
+            self.timecode = stream.metadata.get("timecode")
+            self.has_sound = any(sound.codec_context for sound in container.streams.audio)
+            seconds = Fraction(container.duration or 0, av.time_base)
+            self.length = stream.frames or round(seconds * self.rate) or None
+        return self
+
+    def frames(self, size_hw: Size | None = None) -> Iterator[Frame]:
+        develop = Developer(self.orientation, size_hw or self.size_hw)
+        digits = max(5, len(str((self.length or 1) - 1)))
+        for index, time, frame in self._timed():
+            if self.ended(index, time):
+                return
+            if self.started(index, time):
+                yield Frame(Stamp(index, time, f"{index:0{digits}}", self.size_hw), develop(frame))
+
+    def mattes(self) -> Iterator[tuple[Fraction, Array]]:
+        """A mask video's times and [H, W] uint8 masks: its alpha if it has one, or its grey."""
+        for _, time, frame in self._timed():
+            if any(component.is_alpha for component in frame.format.components):
+                yield time, frame.to_ndarray(format="rgba")[..., 3].copy()
+            else:
+                yield time, frame.to_ndarray(format="rgb24")[..., 1].copy()
+
+    def _timed(self) -> Iterator[tuple[int, Fraction, av.VideoFrame]]:
+        with open_input(self.path) as container:
+            stream = video_stream(container, self.path)
+            reach = _Reach(container, stream)
+            packets, skipped = reach.packets(), list[int]()
+            if self.start and _is_indexed(container):
+                packets = self._skip_to_start(packets, skipped)
+            index, time, shift, fault = -1, None, Fraction(0), None
+            for frame in self._decode(stream, packets, threads=True):
+                if frame is None or frame.is_corrupt:
+                    fault = fault or f"damaged at frame {index + 1}"
+                    self.damage = f"{fault}; the readable frames were used"
+                if frame is None:
+                    continue
+                index += 1 if time is not None else 1 + sum(t < (frame.pts or 0) for t in skipped)
+                expected = self.origin if time is None else time + 1 / self.rate
+                stated = expected if frame.pts is None else frame.pts * self.time_base + shift
+                if time is not None and stated <= time:
+                    # Joined recordings restart their clock; ours only runs forward.
+                    if time - stated > 4 / self.rate:
+                        shift, stated = shift + expected - stated, expected
+                    else:
+                        stated = time + max(self.time_base, Fraction(1, 1000))
+                time = stated
+                yield index, time, frame
+            if reach.cut_off(self.path.stat().st_size, self.rate):
+                seconds = float((time or self.origin) - self.origin)
+                self.damage = f"cut off: it ends at frame {index}, {seconds:.2f} s"
+
+    @staticmethod
+    def _decode(
+        stream: av.VideoStream, packets: Iterator[av.Packet], threads: bool
+    ) -> Iterator[av.VideoFrame | None]:
+        """Frames, with None for a packet that cannot be decoded."""
+        stream.thread_type = "AUTO" if threads else "NONE"
+        stream.codec_context.options = dict(PIXEL_LIMIT)
+        begun = False
+        for packet in chain((p for p in packets if p.size), [None]):
+            try:
+                for frame in stream.decode(packet):
+                    begun = True
+                    yield frame
+            except av.FFmpegError:
+                if begun:  # a broadcast capture may start between keyframes, and is sound
+                    yield None
+
+    def _skip_to_start(self, packets: Iterator[av.Packet], skipped: list[int]) -> Iterator[av.Packet]:
+        """Pass over whole keyframe groups undecoded, noting their times so they can be counted."""
+        group: list[av.Packet] = []
+        for packet in packets:
+            if packet.pts is None or self.started(len(skipped), packet.pts * self.time_base):
+                return chain(group, [packet], packets)
+            if packet.is_keyframe:
+                group = []
+            group.append(packet)
+            if not packet.is_discard:
+                skipped.append(packet.pts)
+        return iter(group)
+
+
+class _Reach:
+    """Watches how far the packets go: a cut-off file mostly ends without any error."""
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        self.container, self.stream = container, stream
+        self.end = Fraction(0)
+        self.longest_gap = Fraction(0)
+        self.failed = False
+
+    def packets(self) -> Iterator[av.Packet]:
+        try:
+            for packet in self.container.demux():
+                time = packet.dts if packet.pts is None else packet.pts
+                if time is not None:
+                    end = (time + (packet.duration or 0)) * packet.time_base
+                    if self.end and not packet.duration:
+                        self.longest_gap = max(self.longest_gap, end - self.end)
+                    self.end = max(self.end, end)
+                if packet.stream.index == self.stream.index:
+                    yield packet
+        except av.FFmpegError:
+            self.failed = True
+        except IndexError:  # PyAV's answer to a stream that began after the header
+            pass
+
+    def cut_off(self, file_bytes: int, rate: Fraction) -> bool:
+        stream, kind = self.stream, self.container.format.name.split(",")[0]
+        slack = max(Fraction(3, 2) / rate, self.longest_gap) + Fraction(1, 20)
+        if self.failed:
+            return True
+        if kind == "mov":
+            return any(entry.pos + entry.size > file_bytes for entry in stream.index_entries)
+        if kind == "avi":
+            return self.end + slack < stream.frames * (stream.time_base or 0)
+        if kind == "mpegts":
+            return all(file_bytes % packet_bytes for packet_bytes in (188, 192, 204))
+        stated = Fraction(self.container.duration or 0, av.time_base)
+        return kind in ("matroska", "flv", "mxf") and self.end + slack < stated
+
+
+def _is_indexed(container: InputContainer) -> bool:
+    return container.format.name.startswith(_INDEXED)
+
+
+def _nominal_rate(stream: av.VideoStream) -> Fraction:
+    rates = (stream.average_rate, stream.guessed_rate)
+    average, guessed = (Fraction(rate) if rate and rate <= 1000 else None for rate in rates)
+    # The average drifts from 30000/1001 with rounded timestamps; the guess can count fields.
+    if guessed and average and abs(guessed / average - 1) < 0.02:
+        return guessed
+    return average or guessed or Fraction(25)

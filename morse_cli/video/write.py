@@ -1,0 +1,173 @@
+"""Writing video with the source's exact rate and timestamps."""
+
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation
+
+from morse_cli.errors import OutputError
+from morse_cli.frames import Array, Stamp, resize
+from morse_cli.video.clip import Clip
+from morse_cli.video.sound import Soundtrack
+
+
+@dataclass(frozen=True)
+class Encoding:
+    container: str
+    codec: str
+    pixels: str
+    options: dict[str, str] = field(default_factory=dict)
+    sound: str | None = None  # the codec for sound that cannot be copied; None leaves sound out
+    for_watching: bool = True  # an excerpt then starts at zero, not at the source's time
+
+
+# B-frames make an uneven MP4 declare the wrong duration.
+_X264 = {"preset": "veryfast", "bf": "0"}
+_FFV1 = {"level": "3", "slices": "4"}
+_VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
+
+MP4 = Encoding("mp4", "libx264", "yuv420p", _X264 | {"crf": "18"}, "aac")
+MOV, MKV = replace(MP4, container="mov"), replace(MP4, container="matroska")
+WEBM = Encoding("webm", "libvpx-vp9", "yuv420p", _VP9, "libopus")
+GIF = Encoding("gif", "gif", "pal8")
+CUTOUT_MOV = Encoding("mov", "prores_ks", "yuva444p10le", {"profile": "4444", "qscale": "4"}, "aac")
+CUTOUT_MKV = Encoding("matroska", "ffv1", "bgra", _FFV1, "aac")
+CUTOUT_WEBM = replace(WEBM, pixels="yuva420p")
+MATTE_MOV = replace(CUTOUT_MOV, sound=None, for_watching=False)
+MASK_MKV = Encoding("matroska", "ffv1", "gray", _FFV1, for_watching=False)
+MASK_MP4 = Encoding("mp4", "libx264", "yuv420p", _X264 | {"qp": "4"}, for_watching=False)
+
+# Video levels, with black and white set a little past their limits. Readers clip H.264's
+# ringing away, so 0 and 255 come back exactly without the lossless profile that few tools take.
+_MASK_LEVELS = np.array([8, *np.linspace(16, 235, 256)[1:-1].round(), 243], np.uint8)
+_BT709 = 1
+
+
+class VideoWriter(ExitStack):
+    def __init__(self, path: Path, encoding: Encoding, clip: Clip) -> None:
+        super().__init__()
+        self.encoding, self.clip = encoding, clip
+        options = {"movflags": "+faststart"} if encoding.container == "mp4" else {}
+        self.push(self._explain)
+        self.container = self.enter_context(
+            av.open(f"file:{path.absolute()}", "w", encoding.container, container_options=options)
+        )
+        self.pixels = encoding.pixels
+        self.time_base = Fraction(1, 100) if encoding is GIF else clip.time_base
+        self.stream: av.VideoStream | None = None
+        self.sound: Soundtrack | None = None
+        self.palette: av.filter.Graph | None = None
+        self.zero = Fraction(0)
+        self.times: deque[int] = deque()  # of the frames that the encoder has yet to give back
+        self.held: av.VideoFrame | None = None
+
+    def prepare(self, stamp: Stamp, picture: Array) -> av.VideoFrame:
+        """Convert grey, RGB or RGBA for the encoder. Safe to call from any thread."""
+        # In a folder of mixed sizes, the first picture sets the video's.
+        height, width = self.clip.size_hw
+        picture = resize(picture, (height, width * picture.shape[1] // stamp.size_hw[1]))
+        pixels = self.pixels
+        if self.encoding.codec == "libx264" and (picture.shape[0] % 2 or picture.shape[1] % 2):
+            pixels = "yuv444p"  # H.264 with halved colour has even sides only
+        if picture.ndim == 2 and pixels != "gray":
+            frame = av.VideoFrame(picture.shape[1], picture.shape[0], pixels)
+            luma, *chroma = (np.frombuffer(p, np.uint8).reshape(p.height, -1) for p in frame.planes)
+            luma[:, : picture.shape[1]] = cv2.LUT(picture, _MASK_LEVELS)
+            chroma[0][:] = chroma[1][:] = 128
+        else:
+            layout = "gray" if picture.ndim == 2 else {3: "rgb24", 4: "rgba"}[picture.shape[2]]
+            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), layout)
+            if pixels.startswith("yuv"):
+                frame = frame.reformat(
+                    format=pixels,
+                    dst_colorspace=Colorspace.ITU709,
+                    dst_color_range=ColorRange.MPEG,
+                    interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,
+                    threads=1,
+                )
+        frame.pts, frame.time_base = round(stamp.time / self.time_base), self.time_base
+        return frame
+
+    def write(self, frame: av.VideoFrame) -> None:
+        stream = self.stream or self._begin(frame)
+        pts = (frame.pts or 0) - round(self.zero / self.time_base)
+        if self.held is not None:
+            pts = max(pts, (self.held.pts or 0) + 1)
+        frame.pts = pts
+        self.times.append(pts)
+        # One frame is held back, since its duration is known only from the next.
+        if self.held is not None:
+            self._encode(stream, self.held)
+        self.held = frame
+
+    def _begin(self, frame: av.VideoFrame) -> av.VideoStream:
+        clip, encoding = self.clip, self.encoding
+        stream = self.container.add_stream(encoding.codec, clip.rate, dict(encoding.options))
+        assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
+        codec.width, codec.height, codec.thread_type = frame.width, frame.height, "AUTO"
+        stream.time_base = codec.time_base = self.time_base
+        codec.pix_fmt = frame.format.name if frame.format.name.startswith("yuv") else self.pixels
+        codec.color_range = ColorRange.JPEG
+        if self.pixels.startswith("yuv"):
+            codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+            codec.color_range = ColorRange.MPEG
+        if encoding is GIF or (encoding.for_watching and clip.start):
+            self.zero = (frame.pts or 0) * self.time_base
+        if encoding is GIF:
+            self.palette = _palette_graph(frame)
+        if clip.timecode and not clip.start and encoding.container == "mov":
+            stream.metadata["timecode"] = clip.timecode
+        if encoding.sound and clip.has_sound:
+            self.sound = self.enter_context(Soundtrack(clip, self.container, encoding.sound, self.zero))
+        self.stream = stream
+        self.push(self._finish)
+        return stream
+
+    def _encode(self, stream: av.VideoStream, frame: av.VideoFrame | None) -> None:
+        if frame is not None and self.palette:
+            self.palette.vpush(frame)
+            frame = self.palette.vpull()
+        for packet in stream.encode(frame):
+            packet.duration = -self.times.popleft() + self.times[0]
+            self.container.mux(packet)
+            if self.sound:
+                self.sound.write_until(self.times[0] * self.time_base)
+
+    def _finish(self, failure: object, *_: object) -> None:
+        if failure is None and self.stream:
+            self.times.append(self.times[-1] + max(1, round(1 / self.clip.rate / self.time_base)))
+            self._encode(self.stream, self.held)
+            self._encode(self.stream, None)
+            if self.sound:
+                self.sound.finish()
+
+    def _explain(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, av.FFmpegError) and not isinstance(error, OSError | MemoryError):
+            height, width = self.clip.size_hw
+            problem = f"{self.encoding.codec} cannot write this {width}x{height} clip"
+            raise OutputError(f"{problem} ({error.strerror}); try another format") from error
+
+
+def _palette_graph(frame: av.VideoFrame) -> av.filter.Graph:
+    """A palette for each frame: one for the whole clip would mean holding the whole clip."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
+    )
+    split, sink = graph.add("split"), graph.add("buffersink")
+    choose = graph.add("palettegen", "stats_mode=single")
+    apply = graph.add("paletteuse", "new=1:dither=bayer:bayer_scale=4")
+    source.link_to(split)
+    split.link_to(apply, 0, 0)
+    split.link_to(choose, 1, 0)
+    choose.link_to(apply, 0, 1)
+    apply.link_to(sink)
+    graph.configure()
+    return graph
