@@ -43,7 +43,7 @@ def find_regions(
         if settings.granularity == Granularity.UNION:
             from morse_cli.inference.union import unite
 
-            results = unite(scored, runner, network, threads)
+            results = unite(scored, runner, threads)
         else:
             results = ((item.moment.stamps, item.logits) for item in scored)
         for stamps, logits in results:

@@ -40,7 +40,7 @@ def check_masks(clip: Clip, destination: Destination, kind: Format, matte: Matte
             raise OptionError(f"{spaced}: OpenDroneMap ignores the mask of a name with a space")
         # Masks may join the user's photographs, but replacing a sequence of ours would delete it.
         if not is_signed(clip.files[0]):
-            destination = replace(destination, inputs=())
+            destination = replace(destination, inputs=frozenset())
     destination.check_folder(folder_parts(clip, matte))
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from morse_cli.frames import Array, Stamp
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.workers import CORES, ordered_map
-from morse_cli.outputs.staging import Destination, staged_file, staged_folder
+from morse_cli.outputs.staging import SIGNATURE, Destination, staged_file, staged_folder
 from morse_cli.video.clip import Clip
 from morse_cli.video.write import Encoding, VideoWriter
 
@@ -21,11 +21,11 @@ def to_folder(
     items: Iterable[Item],
     encode: Callable[[Item], dict[str, bytes]],
 ) -> None:
-    with staged_folder(destination, parts) as add:
+    with staged_folder(destination, parts) as place:
         for files in ordered_map(stage("write")(encode), items, _WORKERS):
             with stage("write"):
                 for name, data in files.items():
-                    add(name, data)
+                    place(name).write_bytes(data)
 
 
 def to_lines(destination: Destination, items: Iterable[Item], encode: Callable[[Item], str]) -> None:
@@ -40,7 +40,23 @@ def to_video(
     items: Iterable[Item],
     draw: Callable[[Item], tuple[Stamp, Array]],
 ) -> None:
-    with staged_file(destination) as partial, VideoWriter(partial, encoding, clip) as writer:
+    with staged_file(destination) as partial:
+        _encode(VideoWriter(partial, encoding, clip), items, draw)
+
+
+def to_excerpts(destination: Destination, encoding: Encoding, excerpts: list[Clip]) -> None:
+    """A folder of videos, each named after its source and its first frame."""
+    if not excerpts and not destination.path.exists():
+        return
+    with staged_folder(destination, [""]) as place:
+        for clip in excerpts:
+            name = f"{clip.path.stem}-{clip.start.frames if clip.start else 0:06}.mp4"
+            writer = VideoWriter(place(name), encoding, clip, SIGNATURE.decode())
+            _encode(writer, clip.frames(), lambda frame: (frame.stamp, frame.rgb))
+
+
+def _encode(writer: VideoWriter, items: Iterable[Item], draw: Callable[[Item], tuple[Stamp, Array]]) -> None:
+    with writer:
         prepare = stage("write")(lambda item: writer.prepare(*draw(item)))
         for frame in ordered_map(prepare, items, _WORKERS):
             with stage("write"):

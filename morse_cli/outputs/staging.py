@@ -4,13 +4,13 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
 from morse_cli.errors import OutputError
 
-# Written near the start of each picture in a sequence. A list of them in the folder would trip
+# Written into each file of a sequence. A list of them in the folder would trip
 # the tools that open every entry as a mask.
 SIGNATURE = b"morse sequence"
 
@@ -19,10 +19,13 @@ SIGNATURE = b"morse sequence"
 class Destination:
     path: Path
     overwrite: bool = False
-    inputs: tuple[Path, ...] = ()  # never replaced, whatever `overwrite` says
+    inputs: frozenset[Path] = frozenset()  # resolved; never replaced, whatever `overwrite` says
 
     def is_input(self, path: Path) -> bool:
-        return path.exists() and any(own.exists() and path.samefile(own) for own in self.inputs)
+        # Names alone would miss another spelling on a disk that ignores case.
+        name = path.resolve().name.casefold()
+        alike = (own for own in self.inputs if own.name.casefold() == name and own.exists())
+        return path.exists() and any(map(path.samefile, alike))
 
     def check_file(self) -> None:
         """Refuse now what would otherwise fail after all the work."""
@@ -32,14 +35,14 @@ class Destination:
             if self.path.exists() and not self.path.is_file():
                 raise OutputError(f"{self.path}: exists, and is not a regular file")
             self.check_free(self.path)
-            _check_writable(self.path.parent)
+            check_writable(self.path.parent)
 
     def check_folder(self, parts: Iterable[str]) -> None:
         with reporting(self.path):
             for folder in (self.path / part for part in parts):
                 if self.is_input(folder):
                     raise OutputError(f"{folder}: holds the input; choose another output")
-                _check_writable(folder)
+                check_writable(folder)
                 if not self.overwrite and next(signed_files(folder), None):
                     raise OutputError(f"{folder}: holds earlier output; add --overwrite to replace it")
 
@@ -56,7 +59,7 @@ def reporting(path: Path) -> Iterator[None]:
         raise OutputError(f"{path}: cannot write: {error.strerror or error}") from error
 
 
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise OutputError(f"{nearest}: is not a folder")
@@ -65,10 +68,12 @@ def _check_writable(folder: Path) -> None:
 
 
 def is_signed(path: Path) -> bool:
-    if path.suffix not in (".png", ".jpg") or not path.is_file() or path.is_symlink():
+    if path.suffix not in (".png", ".jpg", ".mp4") or not path.is_file() or path.is_symlink():
         return False
     with path.open("rb") as file:
-        return SIGNATURE in file.read(128)
+        if path.suffix == ".mp4":  # its tags come last
+            file.seek(max(0, path.stat().st_size - 256))
+        return SIGNATURE in file.read(256)
 
 
 def signed_files(folder: Path) -> Iterator[Path]:
@@ -104,8 +109,8 @@ def write_whole(destination: Destination, data: bytes) -> None:
 
 
 @contextmanager
-def staged_folder(destination: Destination, parts: Iterable[str]) -> Iterator[Callable[[str, bytes], None]]:
-    """Gives a function that adds one file. `parts` are the subfolders that the files go in."""
+def staged_folder(destination: Destination, parts: Iterable[str]) -> Iterator[Callable[[str], Path]]:
+    """Gives a function that says where to write a file of some name. `parts` are the subfolders that the files go in."""
     folder, parts = destination.path, list(parts)
     with reporting(folder):
         # A folder that exists may be a mount, or hold the user's files, so it is filled in place.
@@ -114,12 +119,13 @@ def staged_folder(destination: Destination, parts: Iterable[str]) -> Iterator[Ca
         for part in parts:
             (partial / part).mkdir(parents=True, exist_ok=True)
 
-        def add(name: str, data: bytes) -> None:
-            destination.check_free(folder / name)
-            (partial / name).write_bytes(data)
+        def place(name: str) -> Path:
+            if (folder / name).exists():
+                replace(destination, path=folder / name).check_file()
+            return partial / name
 
         try:
-            yield add
+            yield place
             if folder.exists():
                 for part in parts:
                     _replace_sequence(partial / part, folder / part, destination.overwrite)

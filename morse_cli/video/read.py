@@ -1,6 +1,7 @@
 """Video files as clips: every frame that a player shows, with its number and time."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 
@@ -16,8 +17,9 @@ from morse_cli.video.picture import Developer, Orientation, shown_size
 _INDEXED = ("mov", "matroska")  # these hold one timed packet for each frame, and a true duration
 
 
+@dataclass
 class VideoClip(Clip):
-    orientation = Orientation()
+    orientation: Orientation = Orientation()
 
     def probe(self) -> "VideoClip":
         with open_input(self.path) as container:

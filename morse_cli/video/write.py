@@ -50,14 +50,17 @@ _BT709 = 1
 
 
 class VideoWriter(ExitStack):
-    def __init__(self, path: Path, encoding: Encoding, clip: Clip) -> None:
+    def __init__(self, path: Path, encoding: Encoding, clip: Clip, tag: str = "") -> None:
+        """A `tag` is written at the very end of the file."""
         super().__init__()
         self.encoding, self.clip = encoding, clip
-        options = {"movflags": "+faststart"} if encoding.container == "mp4" else {}
+        options = {"movflags": "+faststart"} if encoding.container == "mp4" and not tag else {}
         self.push(self._explain)
         self.container = self.enter_context(
             av.open(f"file:{path.absolute()}", "w", encoding.container, container_options=options)
         )
+        if tag:
+            self.container.metadata["comment"] = tag
         self.pixels = encoding.pixels
         self.time_base = Fraction(1, 100) if encoding is GIF else clip.time_base
         self.stream: av.VideoStream | None = None

@@ -1,0 +1,1 @@
+"""When something moved: finding events, and reporting them."""

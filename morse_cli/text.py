@@ -1,0 +1,15 @@
+"""Users' text, made safe to show."""
+
+import unicodedata
+
+_REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: object) -> str:
+    """One line, with control codes and undecodable bytes spelled out instead of acted on."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or character in _REORDERING
+        else character
+        for character in str(text)
+    )
