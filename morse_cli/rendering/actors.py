@@ -37,7 +37,7 @@ class Role:
 
     def wave(self, rng: Generator, lever: float) -> Array:
         """[T] angles that move the tip of a lever (in heights) by a visible amount a frame."""
-        step = min(log_uniform(rng, 0.8, 14) / (lever * self.height_px), 0.35)
+        step = min(log_uniform(rng, 0.7, 12) / (lever * self.height_px), 0.35)
         rate = rng.uniform(0.1, 0.25) * rng.choice([-1, 1])
         return min(step / abs(rate), 1.2) * np.sin(rate * (self.clock - 1))
 
@@ -53,7 +53,7 @@ def cut_out(rng: Generator, role: Role, textures: list[Array], aspect: float) ->
     if len(textures) == 1 and (role.gestures or (role.travels and rng.random() < 0.4)):
         y, x = np.ogrid[-1:1:48j, -1:1:48j]
         angle = rng.uniform(0, 2 * np.pi)
-        beyond = x * np.cos(angle) + y * np.sin(angle) - rng.uniform(-0.1, 0.5)
+        beyond = x * np.cos(angle) + y * np.sin(angle) - rng.uniform(-0.1, 0.6)
         card.bend = (beyond * rng.uniform(2, 6)).clip(0, 1).astype(np.float32)
         heading = angle + np.pi / 2 + rng.normal(0, 0.4)
         reach = role.wave(rng, 1).clip(-0.13, 0.13)
@@ -72,18 +72,22 @@ def subject(rng: Generator, props: Props, role: Role, vehicle: bool) -> list[Car
         return cut_out(rng, role, [textures[int(tick)] for tick in role.clock], aspect)
     if rng.random() < (0.6 if role.gestures else 0.1):
         at_rest = Role(role.feet, role.turns, role.height, role.height_px, role.clock)
-        return cut_out(rng, at_rest, textures, aspect) + arm(rng, props, role)
+        return cut_out(rng, at_rest, textures, aspect) + arm(rng, props, role, textures[0])
     return cut_out(rng, role, textures, aspect)
 
 
-def arm(rng: Generator, props: Props, role: Role) -> list[Card]:
-    """Two bones in front of a body."""
-    thickness = rng.uniform(0.05, 0.12)
+def arm(rng: Generator, props: Props, role: Role, body: Array) -> list[Card]:
+    """Two bones in front of a body, often in the body's own clothes."""
+    height, width = body.shape[:2]
+    clothes = body[height // 4 : height * 2 // 3, width // 3 : width * 2 // 3, :3]
+    paints = [role.paint(rng, props), cv2.resize(clothes, (64, 64)), cv2.resize(clothes, (48, 48))]
+    thickness = rng.uniform(0.06, 0.15)
     bones = (
         Bone(-1, rng.uniform(0, 6.3), rng.uniform(0.15, 0.3), thickness),
         Bone(0, rng.normal(0, 1), rng.uniform(0.15, 0.3), 0.8 * thickness),
     )
-    return figure(rng, props, role, bones, (rng.normal(0, 0.1), -rng.uniform(0.4, 0.75), -0.25))
+    shoulder = (rng.normal(0, 0.25 * width / height), -rng.uniform(0.4, 0.75), -0.25)
+    return figure(rng, props, role, bones, paints, shoulder)
 
 
 def figure(
@@ -91,11 +95,11 @@ def figure(
     props: Props,
     role: Role,
     bones: tuple[Bone, ...],
+    paints: list[Array],
     root: tuple[float, float, float] = (0, -0.5, 0),
 ) -> list[Card]:
     stride = np.sin(role.clock * rng.uniform(0.1, 0.35) + rng.uniform(0, 6.3))
     waving = rng.integers(len(bones) > 2, len(bones)) if role.gestures else -1
-    paints = [role.paint(rng, props) for _ in range(rng.integers(1, 4))]
     outline = props.limb(rng)
     cards, joints = [], list[tuple[Array, Array, Array]]()
     for index, bone in enumerate(bones):
@@ -153,6 +157,16 @@ def close_up(rng: Generator, props: Props, role: Role) -> list[Card]:
     return cut_out(rng, role, [cv2.GaussianBlur(texture, (0, 0), rng.uniform(0.3, 2))], min(aspect, 0.7))
 
 
+def door(rng: Generator, props: Props, role: Role) -> list[Card]:
+    """Bare paint, on which a handle or a switch is all that shows the parallax."""
+    paint = cv2.convertScaleAbs(props.surface(rng, 160), alpha=rng.uniform(0.02, 0.2), beta=rng.uniform(60, 200))
+    paint = paint[:, :32].copy()
+    for _ in range(rng.integers(3)):
+        y, x, side = rng.integers(70, 120), rng.integers(24), int(rng.integers(2, 8))
+        paint[y : y + side, x : x + side] = props.surface(rng, 24)[:side, :side]
+    return cut_out(rng, role, [with_alpha(paint)], rng.uniform(0.05, 0.2))
+
+
 def reflection(rng: Generator, props: Props, role: Role) -> Card:
     """A faint patch of light that slides over what is behind it."""
     alpha = cv2.GaussianBlur(props.silhouette(rng), (0, 0), rng.uniform(2, 8))
@@ -167,9 +181,10 @@ def cast(rng: Generator, props: Props, role: Role, vehicle: bool = False) -> lis
     kind = rng.random()
     if kind < (0.65 if vehicle else 0.5) and (cards := subject(rng, props, role, vehicle)):
         return cards
-    if vehicle or kind > 0.85:
+    if vehicle or (kind > 0.85 and not role.gestures):
         return box(rng, props, role, rng.uniform(0.7, 1.6), rng.uniform(0.5, 2.5))
     if kind < 0.68 and role.height_px > 12:
-        return figure(rng, props, role, props.skeleton(rng))
+        paints = [role.paint(rng, props) for _ in range(rng.integers(1, 4))]
+        return figure(rng, props, role, props.skeleton(rng), paints)
     texture = with_alpha(role.paint(rng, props), props.silhouette(rng))
     return cut_out(rng, role, [texture], log_uniform(rng, 0.35, 2))

@@ -23,6 +23,7 @@ class Stage:
     restlessness: float = 0.2  # the chance, each frame, that a mover starts or stops
     pace: float = 1.0  # scales every speed
     leap: float = 1.0  # scales the actors' speeds alone, as across a long gap in time
+    gesturing: float = 0.3  # the chance that a large mover stays put and moves only a part
     cards: list[Card] = field(default_factory=list)
     roles: list[Role] = field(default_factory=list)
 
@@ -31,7 +32,7 @@ class Stage:
         self.tilt = np.eye(3)
         self.ticks = np.arange(self.count, dtype=float)[:, None]
 
-    def photo_scene(self) -> Scene:
+    def photo_scene(self, smallest: float = 0.1, fixed_share: float = 0.2) -> Scene:
         """A real picture in relief, with its own subject, if it has one, standing free."""
         rng = self.rng
         picture, mask = self.props.backdrop(rng, self.size_hw)
@@ -42,11 +43,16 @@ class Stage:
         pose = sets.facing_plane(self.size_hw, self.focal_px, 1)
         self.cards.append(sets.photograph(picture, relief, pose, self.count))
         for _ in range(rng.integers(not self.roles, 4)):
-            share = log_uniform(rng, 0.1, 1.1)
+            share = log_uniform(rng, smallest, 1.1)
             u, v = rng.uniform(0, 1), max(rng.uniform(0.3, 1.25), 0.8 * share)
             self._add(self._role(self._on_relief(relief, u, v), share * min(self.size_hw)))
         self._foreground(1 / float(relief.max()))
-        return Scene(self._camera(1 / float(np.median(relief)), 0.2), self.cards)
+        return Scene(self._camera(1 / float(np.median(relief)), fixed_share), self.cards)
+
+    def gesture_scene(self) -> Scene:
+        """Large subjects that move an arm, mostly under a fixed camera."""
+        self.liveliness, self.gesturing = 0.8, 0.9
+        return self.photo_scene(smallest=0.55, fixed_share=0.6)
 
     def crowd_scene(self) -> Scene:
         """Many small, slow things, mostly under a fixed camera."""
@@ -78,6 +84,28 @@ class Stage:
         self._poles(1, 8, 0)
         self._foreground(1.5)
         return Scene(self._camera(3, 0.12), self.cards)
+
+    def walk_scene(self) -> Scene:
+        """Long strides through still clutter and doorways, where much of the flow fails."""
+        rng = self.rng
+        self.liveliness *= 0.15
+        self.tilt = rotation(np.array([rng.uniform(-0.05, 0.3), 0, 0]))
+        self.cards += sets.world(rng, self.props, self.count, street=False)
+        for _ in range(rng.integers(3, 14)):
+            depth = log_uniform(rng, 1.3, 8)
+            feet = np.array([rng.choice([-1, 1]) * rng.uniform(0.3, 0.6 * depth), 1, depth])
+            self._add(self._role(feet, rng.uniform(0.3, 0.9) * self.focal_px / depth), True)
+        for side in (-1, 1):
+            if rng.random() < 0.4:
+                depth = rng.uniform(0.9, 1.8)
+                x = side * rng.uniform(0.35, 0.6) * depth * self.size_hw[1] / self.focal_px
+                role = self._role(np.array([x, 1, depth]), 2.4 * self.focal_px / depth, lively=False)
+                self.cards += actors.door(rng, self.props, role)
+        stride = min(log_uniform(rng, 0.03, 0.28) * self.pace, 0.8 / self.count)
+        heading = rng.normal((0, 0, 0.8), (0.6, 0.08, 0.4))
+        positions = self.ticks * stride * heading / np.linalg.norm(heading) + self._shake(50) * stride
+        turns = self.ticks * rng.normal(0, (0.02, 0.2, 0.02)) * stride + self._shake(6)
+        return Scene(self._film(positions, turns), self.cards)
 
     def street_scene(self) -> Scene:
         """Forward driving among parked things and traffic that slides along its epipolar lines."""
@@ -141,7 +169,7 @@ class Stage:
         )
         if not lively or rng.random() >= self.liveliness:
             return role
-        if height_px > 45 and rng.random() < 0.3:
+        if height_px > 45 and rng.random() < self.gesturing:
             return replace(role, gestures=True)
         return self._travelling(role, 0.5)
 

@@ -52,7 +52,7 @@ def draft_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     maybe = F.max_pool2d(F.max_pool2d(truth + 1 - known, 4), 3, 1, 1)
     alarms = F.max_pool2d(logits, 4) - 30 * (maybe > 0)
     worst = F.softplus(alarms.flatten(1).topk(4).values).mean(1)
-    strictness = torch.where(area > 0, 0.02, 0.15)
+    strictness = torch.where(area > 0, 0.025, 0.22)
     return 3 * entropy + (missed * (area > 12)).mean() + (worst * strictness).mean()
 
 

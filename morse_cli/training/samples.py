@@ -58,6 +58,8 @@ class Samples(Dataset[Sample]):
         self.kinds: dict[str, Callable[[Generator, list[int]], Take]] = {
             "photo": partial(self._rendered, Stage.photo_scene),
             "crowd": partial(self._rendered, Stage.crowd_scene),
+            "gesture": partial(self._rendered, Stage.gesture_scene),
+            "walk": partial(self._rendered, Stage.walk_scene),
             "world": partial(self._rendered, Stage.world_scene),
             "street": partial(self._rendered, Stage.street_scene),
             "moving": self._moving,
