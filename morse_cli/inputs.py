@@ -2,13 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from natsort import natsorted, ns
 
 from morse_cli.errors import MorseError, OptionError
 from morse_cli.spans import Span
@@ -32,12 +30,26 @@ class Input:
     name: Path  # where its output goes within a batch's folder; no two inputs share one
 
 
+@dataclass(frozen=True)
+class Sources:
+    paths: Sequence[Path]
+    recursive: bool = False
+
+    @property
+    def is_batch(self) -> bool:
+        """Decided by what was named, not by how many clips it holds, so the layout is predictable."""
+        first = self.paths[0]
+        return len(self.paths) > 1 or not is_one_clip(first) or (self.recursive and first.is_dir())
+
+
 def files_in(folder: Path, suffixes: set[str]) -> list[Path]:
     """In natural order, without hidden files such as macOS's `._clip.mp4`."""
     return [p for p in _entries(folder) if p.suffix.lower() in suffixes and not p.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:
+    from natsort import natsorted, ns
+
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError as error:

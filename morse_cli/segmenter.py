@@ -24,7 +24,7 @@ from morse_cli.settings import Granularity, Settings
 from morse_cli.spans import Span, parse_range, parse_rate
 from morse_cli.video.arrays import ArrayClip, Picture, as_rgb
 from morse_cli.video.clip import Clip
-from morse_cli.weights import shipped_weights
+from morse_cli.weights import shipped
 
 Time = Span | str | float | None
 
@@ -39,7 +39,7 @@ class Segmenter:
         self.device = choose_device(settings.device)
         self._sam = Sam(settings.sam, self.device) if settings.objects else None
         backbone = Path(settings.backbone) if settings.backbone else None
-        model = checkpoint.load(Path(settings.weights or shipped_weights()), backbone)
+        model = checkpoint.load(Path(settings.weights or shipped()), backbone)
         self._runner = Runner(model, self.device, *([1.0] if settings.fast else []))
 
     def segment(

@@ -8,9 +8,9 @@ _PACKAGE = Path(__file__).parent
 _FILES = ["*.json", "model.safetensors"]
 
 
-def shipped_weights() -> Path:
-    in_wheel = _PACKAGE / "morse.safetensors"
-    return in_wheel if in_wheel.exists() else _PACKAGE.parent / "weights" / "morse.safetensors"
+def shipped(name: str = "morse.safetensors") -> Path:
+    in_wheel = _PACKAGE / name
+    return in_wheel if in_wheel.exists() else _PACKAGE.parent / "weights" / name
 
 
 def model_folder(name: str | Path, option: str) -> Path:

@@ -5,7 +5,7 @@ import os
 import re
 import site
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +37,11 @@ class Worker:
 
 
 def run_on_ray(
-    tasks: Sequence[Task], settings: Settings, workers: int | None, address: str | None
+    tasks: Sequence[Task],
+    settings: Settings,
+    workers: int | None,
+    address: str | None,
+    say: Callable[[str], object],
 ) -> Iterator[tuple[Task, Outcome]]:
     """Results as they come. A worker that dies is started again, and given its file again."""
     if not address and any(task.job.needs_model for task in tasks):
@@ -55,6 +59,7 @@ def run_on_ray(
             max_restarts=-1,
             max_task_retries=RETRIES,
         )(Worker)
+        say(f"device: {'cuda' if gpus else 'cpu'}, on {count} Ray workers")
         idle = [remote.remote(settings, os.getcwd()) for _ in range(count)]
         waiting, running = list(reversed(tasks)), {}
         while waiting or running:

@@ -1,37 +1,24 @@
 """From a command's inputs to its tasks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from morse_cli.batch.records import digest, record_path, state_of
+from morse_cli.batch.records import RECORDS, digest, record_path, state_of
 from morse_cli.batch.tasks import ModelError, Task
 from morse_cli.errors import MorseError, OutputError
-from morse_cli.inputs import find_inputs, is_one_clip
+from morse_cli.inputs import Sources, find_inputs
 from morse_cli.jobs import Job, OverlayJob
 from morse_cli.outputs.staging import Destination, check_writable
 from morse_cli.settings import Settings
-from morse_cli.weights import shipped_weights
+from morse_cli.weights import shipped
 
 if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
 
-RECORDS = ".morse"
-
-
-@dataclass(frozen=True)
-class Sources:
-    paths: Sequence[Path]
-    recursive: bool = False
-
-    @property
-    def is_batch(self) -> bool:
-        """Decided by what was named, not by how many clips it holds, so the layout is predictable."""
-        first = self.paths[0]
-        return len(self.paths) > 1 or not is_one_clip(first) or (self.recursive and first.is_dir())
 
 
 def plan(
@@ -51,17 +38,17 @@ def plan(
         if any(path.resolve() == out.resolve() for path in sources.paths):
             raise OutputError(f"{out}: holds the input; choose another output")
         check_writable(out)
-        records = records or out / RECORDS
+        records = records / digest(str(out.resolve())) if records else out / RECORDS
     inputs = find_inputs(sources.paths, sources.recursive, skip=out)
     protected = frozenset(item.path.resolve() for item in inputs)
-    weights = Path(settings.weights or shipped_weights()).read_bytes() if job.needs_model else b""
+    weights = Path(settings.weights or shipped()).read_bytes() if job.needs_model else b""
     # Where the model runs, and where its files lie, do not change what it finds.
     model = digest(replace(settings, device="auto", weights=None, backbone=None), sha256(weights).digest())
     tasks = []
     for item in inputs:
         own, name = job.for_input(item.name), job.output_name(item.name)
         saved = state_of(own.masks) if isinstance(own, OverlayJob) and own.masks else ""
-        recipe = digest(own, model, saved, out and records != out / RECORDS and str(out.resolve()))
+        recipe = digest(own, model, saved)
         destination = Destination(out / name, overwrite, protected) if out else None
         record = record_path(records, name) if records else None
         tasks.append(Task(own, item.path, destination, record, recipe, redo=overwrite))

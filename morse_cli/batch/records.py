@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from morse_cli.errors import OutputError
-from morse_cli.inputs import IMAGE_SUFFIXES, files_in
+from morse_cli.inputs import IMAGE_SUFFIXES, Sources, files_in
 from morse_cli.outputs.staging import Destination, write_whole
 
 FORMAT_VERSION = 1
+RECORDS = ".morse"
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,20 @@ def count_files(path: Path | None) -> int:
     if path is None or not path.is_dir():
         return int(path is not None and path.exists())
     return sum(not name.startswith(".") for _, _, names in os.walk(path) for name in names)
+
+
+class OwnFile:
+    """A report on a whole run. The same batch, run again, may replace it if nobody has changed it."""
+
+    def __init__(self, path: Path, sources: Sources, overwrite: bool, records: Path | None) -> None:
+        inputs = [source.resolve() for source in sources.paths]
+        self.source = digest(sorted(map(str, inputs)))
+        self.record = record_path(records, Path("report", path.name)) if records else None
+        own = self.record and Record.read(self.record) == Record(self.source, state_of(path), "")
+        self.destination = Destination(path, overwrite or bool(own), frozenset(inputs))
+        self.destination.check_file()
+
+    def write(self, data: bytes) -> None:
+        write_whole(self.destination, data)
+        if self.record:
+            Record(self.source, state_of(self.destination.path), "").write(self.record)

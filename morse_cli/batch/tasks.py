@@ -100,6 +100,9 @@ class Task:
         return outcome
 
 
+Results = list[tuple[Task, Outcome]]
+
+
 def failure(source: Path, error: BaseException) -> Outcome:
     if isinstance(error, MorseError):
         return Outcome(Status.FAILED, str(error), error.exit_code)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -25,10 +26,14 @@ class Case:
     truth: Callable[[], Iterable[Array]] | None  # None where nothing moves
 
 
-def find_cases(root: Path) -> list[Case]:
+def find_cases(root: Path, frozen: bool = False) -> Iterable[Case]:
     """A DAVIS release, a data folder with `moving/dev` and `static/dev`, or one folder of clips."""
-    if (root / "JPEGImages").is_dir():
-        return _davis(root)
+    cases = _davis(root) if (root / "JPEGImages").is_dir() else _videos(root)
+    stills = (still for case in cases if case.truth for still in frozen_cases(case))
+    return chain(cases, stills) if frozen else cases
+
+
+def _videos(root: Path) -> list[Case]:
     splits = [root / kind / "dev" for kind in ("moving", "static") if (root / kind / "dev").is_dir()]
     cases = []
     for folder in splits or [root]:

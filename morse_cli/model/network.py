@@ -53,10 +53,10 @@ class Morse(nn.Module):
             tokens = resample(self.project(torch.cat(levels, 1)), codes.shape[-2:])
         return torch.cat([tokens, codes.to(tokens.dtype)], 1)
 
-    def relate(self, views: Features, matches: Matches) -> Scene:
+    def relate(self, views: Features, matches: Matches | None) -> Scene:
         """Rows i and N + i of `views` are a pair. Each is the source once, in the same order."""
         evidence, finest = None, [views.stride2]
-        if self.config.evidence:
+        if self.config.evidence and matches:
             evidence = evidence_field(views.colours, matches)
             evidence = evidence.contiguous(memory_format=torch.channels_last)
             finest.append(evidence)

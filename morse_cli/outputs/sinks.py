@@ -1,5 +1,6 @@
 """Pouring a stream of results into a folder, a video or a text file."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -58,6 +59,6 @@ def to_excerpts(destination: Destination, encoding: Encoding, excerpts: list[Cli
 def _encode(writer: VideoWriter, items: Iterable[Item], draw: Callable[[Item], tuple[Stamp, Array]]) -> None:
     with writer:
         prepare = stage("write")(lambda item: writer.prepare(*draw(item)))
-        for frame in ordered_map(prepare, items, _WORKERS):
-            with stage("write"):
-                writer.write(frame)
+        # One thread encodes, so that this one is free to keep the model fed.
+        written = ordered_map(stage("write")(writer.write), ordered_map(prepare, items, _WORKERS), 1)
+        deque(written, maxlen=0)

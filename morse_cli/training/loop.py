@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
+from morse_cli.outputs.staging import check_writable
 from morse_cli.training.footage import Footage
 from morse_cli.training.learner import Learner
 from morse_cli.training.recipe import Recipe
@@ -73,7 +74,7 @@ def batches(
 
 
 def train(
-    recipe: Recipe, data: Path, out: Path, device_name: str, workers: int, backbone: Path | None
+    recipe: Recipe, data: Path, out: Path, device_name: str, workers: int | None, backbone: Path | None
 ) -> Iterator[Step]:
     """Train into `out`, going on from the state there if it has one."""
     device = choose_device(device_name)
@@ -85,6 +86,9 @@ def train(
     cv2.setNumThreads(0)  # OpenCV's pool does not survive the loader's fork
     torch.backends.cudnn.benchmark = True
 
+    check_writable(out)
+    if workers is None:
+        workers = max(0, cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
     learner = Learner(recipe, device, backbone)
     if (out / "state.pt").exists():
         learner.resume(out / "state.pt")

@@ -29,7 +29,7 @@ class Encoding:
 
 # B-frames make an uneven MP4 declare the wrong duration.
 _X264 = {"preset": "veryfast", "bf": "0"}
-_FFV1 = {"level": "3", "slices": "4"}
+_FFV1 = {"level": "3", "slices": "16"}
 _VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
 
 MP4 = Encoding("mp4", "libx264", "yuv420p", _X264 | {"crf": "18"}, "aac")

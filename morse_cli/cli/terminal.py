@@ -1,0 +1,42 @@
+"""Printing. Results go to standard output; errors and progress bars go to standard error."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from morse_cli.text import printable
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def say(message: object, stream: TextIO | None = None) -> None:
+    from tqdm import tqdm
+
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    tqdm.write(printable(message).encode(encoding, "backslashreplace").decode(encoding), stream)
+    stream.flush()
+
+
+def complain(message: object) -> None:
+    say(f"morse: {message}", sys.stderr)
+
+
+def bar(name: object, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
+    """Shown only on a terminal, and gone when it is done."""
+    from tqdm import tqdm
+
+    label = printable(name)[-40:]
+    return tqdm(desc=label, total=total, unit=unit, leave=False, disable=None, dynamic_ncols=True, **options)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Names to the left and figures to the right. Nothing is cut or wrapped, so it can be searched."""
+    from rich.cells import cell_len
+
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        say("  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]))

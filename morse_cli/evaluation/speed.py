@@ -1,0 +1,103 @@
+"""Timing whole runs. Each is a process of its own, so start-up and peak memory are its own too."""
+
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic, process_time
+from typing import Any
+
+from morse_cli.errors import MorseError
+from morse_cli.inference import stopwatch
+from morse_cli.inputs import open_clip
+from morse_cli.jobs import SegmentJob, Tally
+from morse_cli.outputs.options import Format
+from morse_cli.outputs.staging import Destination
+from morse_cli.settings import Settings
+from morse_cli.spans import parse_range
+
+STAGES = ("start-up", "decode", "evidence", "encoder", "decoder", "write", "other")
+
+
+def race(clip: Path | None, settings: Settings, kind: Format, end: str | None) -> list[dict[str, Any]]:
+    job = SegmentJob(kind=kind, end=parse_range(None, end)[1])
+    with TemporaryDirectory(prefix="morse-") as scratch:
+        path = open_clip(clip).path if clip else _rendered(Path(scratch, "clip.mp4"))
+
+        def timed(name: str, job: SegmentJob, settings: Settings) -> dict[str, Any]:
+            out = Path(scratch, job.output_name(Path(name)))
+            started = monotonic()
+            done = subprocess.run(
+                [sys.executable, "-m", __name__],
+                input=pickle.dumps((name, job, settings, path, out)),
+                capture_output=True,
+            )
+            seconds = monotonic() - started
+            if done.returncode:
+                reason = (done.stderr.decode(errors="replace").splitlines() or ["it was killed"])[-1]
+                raise MorseError(reason)
+            run = json.loads(done.stdout)
+            return {"name": name, "seconds": seconds, "fps": run["frames"] / seconds, **run}
+
+        runs = [timed("default", job, settings), timed("fast", job, replace(settings, fast=True))]
+        classical = timed("classical", replace(job, kind=Format.PNG), settings)
+        runs.append(classical)
+        if runs[0]["device"] == "cuda":
+            runs.append(timed("paper", job, settings))
+    return [run | {"speed_up": run["fps"] / classical["fps"]} for run in runs]
+
+
+def _rendered(path: Path) -> Path:
+    """Ten seconds of a benchmark scene, played there and back."""
+    from morse_cli.evaluation.synthetic import render_clip
+    from morse_cli.outputs.sinks import to_video
+    from morse_cli.video import write
+    from morse_cli.video.arrays import ArrayClip
+
+    pictures = render_clip("dynamic", 0, (720, 1280))[0]
+    clip = ArrayClip((pictures + pictures[-2:0:-1]) * 8, None, None, Fraction(24), twice=False)
+    to_video(Destination(path), write.MP4, clip, clip.frames(), lambda f: (f.stamp, f.rgb))
+    return path
+
+
+def _contend(name: str, job: SegmentJob, settings: Settings, path: Path, out: Path) -> dict[str, Any]:
+    import resource
+
+    model: Any
+    if name == "classical":
+        from morse_cli.evaluation.classical import Classical
+
+        model = Classical(settings.targets)
+    elif name == "paper":
+        from morse_cli.evaluation.paper import Paper
+
+        model = Paper("cuda")
+    else:
+        from morse_cli.segmenter import Segmenter
+
+        model = Segmenter(settings)
+    tally, seconds = Tally(), {"start-up": process_time()}
+    job.run(job.open(path), lambda: model, Destination(out), tally)
+    seconds |= {stage: spent / 1e9 for stage, spent in stopwatch.nanoseconds.items()}
+    total = process_time()
+    seconds["other"] = max(0, total - sum(seconds.values()))  # mostly the codecs' own threads
+    device, torch = str(model.device), sys.modules.get("torch")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "device": device,
+        "frames": tally.frames,
+        "peak_mb": peak >> (20 if sys.platform == "darwin" else 10),
+        "gpu_mb": torch.cuda.max_memory_reserved() >> 20 if torch and device == "cuda" else 0,
+        "shares": {stage: seconds.get(stage, 0) / total for stage in STAGES},
+    }
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(_contend(*pickle.load(sys.stdin.buffer))))
+    except MorseError as error:
+        sys.exit(str(error))
