@@ -61,7 +61,7 @@ class Link:
 
     @cached_property
     def doubt(self) -> Array:
-        """[h, w]: the round trip together with the change in brightness. Past 1, distrust a match."""
+        """[h, w]: the round trip and the change in brightness together. Past 1 is suspect."""
         mismatch = cv2.absdiff(pull(self.target.grey, self.forward), self.source.grey)
         return np.sqrt(self.round_trip**2 + (mismatch * np.float32(1 / 12)) ** 2)
 
@@ -147,7 +147,8 @@ def fit_camera(link: Link) -> Array:
     residual and its share of inliers, and the median epipolar residual.
     """
     p, q = _trusted_matches(link)
-    homography, fundamental = np.eye(3), None
+    homography: Array = np.eye(3)
+    fundamental = None
     if len(p) >= 16:
         with suppress(cv2.error):  # USAC asserts on some degenerate point sets
             found, _ = cv2.findHomography(p, q, cv2.USAC_FAST, HOMOGRAPHY_CELLS, maxIters=300)

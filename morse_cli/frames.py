@@ -73,6 +73,12 @@ def resize(picture: Array, size_hw: Size) -> Array:
     return cv2.resize(picture, size_hw[::-1], interpolation=cv2.INTER_AREA)
 
 
+def connected_regions(marked: Array) -> tuple[Array, Array]:
+    """Each pixel's region number, 0 for unmarked, and each number's area."""
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(marked.view(np.uint8))
+    return numbers, stats[:, cv2.CC_STAT_AREA]
+
+
 def check_size(name: object, size_hw: Size) -> None:
     height, width = size_hw
     if max(size_hw) > MAX_SIDE or height * width > MAX_PIXELS:

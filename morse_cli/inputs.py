@@ -37,7 +37,7 @@ class Sources:
 
     @property
     def is_batch(self) -> bool:
-        """Decided by what was named, not by how many clips it holds, so the layout is predictable."""
+        """Decided by what was named, not by what it holds, so the layout is predictable."""
         first = self.paths[0]
         return len(self.paths) > 1 or not is_one_clip(first) or (self.recursive and first.is_dir())
 

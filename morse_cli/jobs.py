@@ -26,7 +26,6 @@ from morse_cli.outputs.overlay import Item, draw, write_overlay
 from morse_cli.outputs.saved import saved_masks
 from morse_cli.outputs.staging import Destination
 from morse_cli.spans import Span
-from morse_cli.video import write
 from morse_cli.video.clip import Clip
 
 if TYPE_CHECKING:
@@ -85,7 +84,11 @@ class Job(ABC):
 
     @abstractmethod
     def run(
-        self, clip: Clip, model: Callable[[], "Segmenter"], destination: Destination | None, tally: Tally
+        self,
+        clip: Clip,
+        model: Callable[[], "Segmenter"],
+        destination: Destination | None,
+        tally: Tally,
     ) -> None: ...
 
 
@@ -97,7 +100,11 @@ class SegmentJob(Job):
         check_masks(clip, destination, self.kind, self.matte)
 
     def run(
-        self, clip: Clip, model: Callable[[], "Segmenter"], destination: Destination | None, tally: Tally
+        self,
+        clip: Clip,
+        model: Callable[[], "Segmenter"],
+        destination: Destination | None,
+        tally: Tally,
     ) -> None:
         assert destination
         write_masks(clip, tally.counted(model().masks(clip)), destination, self.kind, self.matte)
@@ -112,7 +119,9 @@ class OverlayJob(Job):
     def for_input(self, name: Path) -> "OverlayJob":
         if self.masks is None:
             return self
-        choices = [self.masks / f"{name}{suffix}" for suffix in ("", ".mkv", ".mov", ".mp4", ".jsonl")]
+        choices = [
+            self.masks / f"{name}{suffix}" for suffix in ("", ".mkv", ".mov", ".mp4", ".jsonl")
+        ]
         return replace(self, masks=next((path for path in choices if path.exists()), choices[0]))
 
     @property
@@ -127,7 +136,11 @@ class OverlayJob(Job):
         super().check(clip, destination)
 
     def run(
-        self, clip: Clip, model: Callable[[], "Segmenter"], destination: Destination | None, tally: Tally
+        self,
+        clip: Clip,
+        model: Callable[[], "Segmenter"],
+        destination: Destination | None,
+        tally: Tally,
     ) -> None:
         assert destination
         matte = replace(self.matte, soft=self.matte.soft or self.look.style == Style.HEATMAP)
@@ -148,7 +161,8 @@ class OverlayJob(Job):
         if self.masks is None:
             masks = tally.counted(model().masks(clip))
             items: Iterator[Item] = (
-                (frame, partial(finish, render, mask)) for mask, frame in zip(masks, frames, strict=False)
+                (frame, partial(finish, render, mask))
+                for mask, frame in zip(masks, frames, strict=False)
             )
         else:
             items = saved(self.masks)
@@ -163,7 +177,11 @@ class EventsJob(Job):
     rules: Rules = field(default_factory=Rules)
 
     def run(
-        self, clip: Clip, model: Callable[[], "Segmenter"], destination: Destination | None, tally: Tally
+        self,
+        clip: Clip,
+        model: Callable[[], "Segmenter"],
+        destination: Destination | None,
+        tally: Tally,
     ) -> None:
         detector, seen = Detector(clip, self.rules), deque[Frame]()
         for mask in tally.counted(model().masks(clip, seen.append)):
@@ -177,8 +195,11 @@ class EventsJob(Job):
             "timeline": detector.timeline(),
         }
         if destination:
-            excerpts = [replace(clip, start=Span(e.start_frame), end=Span(e.end_frame + 1)) for e, _ in found]
-            sinks.to_excerpts(destination, write.MP4, excerpts)
+            excerpts = [
+                replace(clip, start=Span(e.start_frame), end=Span(e.end_frame + 1))
+                for e, _ in found
+            ]
+            sinks.to_excerpts(destination, excerpts)
 
 
 def _thumbnail(frame: Frame, mask: Mask) -> bytes:

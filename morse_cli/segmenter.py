@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from morse_cli import correspondence
 from morse_cli.errors import MorseError, OptionError
 from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
+from morse_cli.inference.caution import CERTAIN
 from morse_cli.inference.engine import find_regions
-from morse_cli.inference.runner import CERTAIN, Geometry, Pair, Runner
+from morse_cli.inference.runner import Geometry, Pair, Runner
 from morse_cli.inputs import open_clip
 from morse_cli.model import checkpoint
+from morse_cli.model.decoder import UNSURE
 from morse_cli.model.device import choose_device
 from morse_cli.objects.grower import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam
@@ -40,7 +42,7 @@ class Segmenter:
         self._sam = Sam(settings.sam, self.device) if settings.objects else None
         backbone = Path(settings.backbone) if settings.backbone else None
         model = checkpoint.load(Path(settings.weights or shipped()), backbone)
-        self._runner = Runner(model, self.device, *([1.0] if settings.fast else []))
+        self._runner = Runner(model, self.device, 0 if settings.fast else UNSURE)
 
     def segment(
         self,
@@ -78,7 +80,9 @@ class Segmenter:
             within = " between --start and --end" if clip.start or clip.end else ""
             has = "only one frame" if opening else "no frames"
             raise MorseError(f"{clip.path}: has {has}{within}, and motion takes two")
-        masks = find_regions(_shown(chain(opening, frames), seen), clip.rate, self._runner, settings)
+        masks = find_regions(
+            _shown(chain(opening, frames), seen), clip.rate, self._runner, settings
+        )
         return grow(masks, clip.frames(_SQUARE), self._sam) if self._sam else masks
 
     def pair(self, source: Picture, target: Picture) -> Mask:
@@ -86,7 +90,9 @@ class Segmenter:
         rgb = as_rgb(source)
         size_hw, pair = self._pair(rgb, target)
         cells_hw = [side // 2 for side in self.settings.working_size(size_hw)]
-        logits = self._runner.score([pair])[0][0] if pair else np.full(cells_hw, -CERTAIN, np.float32)
+        logits = (
+            self._runner.score([pair])[0][0] if pair else np.full(cells_hw, -CERTAIN, np.float32)
+        )
         mask = Mask(Stamp(0, Fraction(0), "00000", size_hw), logits, self.settings.cutoff)
         if self._sam:
             return next(grow([mask], [Frame(mask.stamp, resize(rgb, _SQUARE))], self._sam))
@@ -101,7 +107,11 @@ class Segmenter:
         where = (points.reshape(-1, 2) + 0.5) * np.array([2 / width, 2 / height], np.float32) - 1
         if not (np.abs(where) <= 1).all():
             raise OptionError(f"points_xy must lie within the {width}x{height} source picture")
-        logits = self._runner.query(pair, where) if pair and len(where) else np.full(len(where), -CERTAIN)
+        logits = (
+            self._runner.query(pair, where)
+            if pair and len(where)
+            else np.full(len(where), -CERTAIN)
+        )
         return (1 / (1 + np.exp(-logits))).astype(np.float32)
 
     def _pair(self, source: Picture, target: Picture) -> tuple[Size, Pair | None]:

@@ -58,7 +58,11 @@ def parse_range(
     last = None if end is None else Span.parse(end, "--end")
     if any(span and span.negative for span in (first, last)):
         raise OptionError("--start and --end count from the beginning, and cannot be negative")
-    if last and last.frames <= (first or Span()).frames and last.seconds <= (first or Span()).seconds:
+    if (
+        last
+        and last.frames <= (first or Span()).frames
+        and last.seconds <= (first or Span()).seconds
+    ):
         raise OptionError(f"--end {end} must come after --start {start or 0}")
     return first, last
 

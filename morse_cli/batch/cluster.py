@@ -46,7 +46,9 @@ def run_on_ray(
     """Results as they come. A worker that dies is started again, and given its file again."""
     if not address and any(task.job.needs_model for task in tasks):
         sam = model_folder(settings.sam, "--sam") if settings.objects else settings.sam
-        settings = replace(settings, backbone=model_folder(settings.backbone or BACKBONE, "--backbone"), sam=sam)
+        settings = replace(
+            settings, backbone=model_folder(settings.backbone or BACKBONE, "--backbone"), sam=sam
+        )
     with _connected(address, workers) as ray:
         have = ray.cluster_resources()
         gpus = have.get("GPU", 0) if settings.device in ("auto", "cuda") else 0
@@ -61,7 +63,7 @@ def run_on_ray(
         )(Worker)
         say(f"device: {'cuda' if gpus else 'cpu'}, on {count} Ray workers")
         idle = [remote.remote(settings, os.getcwd()) for _ in range(count)]
-        waiting, running = list(reversed(tasks)), {}
+        waiting, running = list(reversed(tasks)), dict[Any, tuple[Any, Task]]()
         while waiting or running:
             while waiting and idle:
                 worker, task = idle.pop(), waiting.pop()
@@ -102,7 +104,9 @@ def _connected(address: str | None, workers: int | None) -> Iterator[Any]:
         try:
             import ray
         except ImportError as error:
-            raise MorseError("--workers and --cluster need Ray: pip install 'morse-cli[cluster]'") from error
+            raise MorseError(
+                "--workers and --cluster need Ray: pip install 'morse-cli[cluster]'"
+            ) from error
         if address and (server := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address)):
             try:  # Ray itself would keep trying for a quarter of an hour
                 socket.create_connection((server[1], int(server[2])), timeout=10).close()

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
 
 
-
 def plan(
     job: Job,
     settings: Settings,
@@ -32,7 +31,13 @@ def plan(
     """`out` is the output of one clip, or the folder that a batch's outputs go in."""
     if not sources.is_batch:
         source = sources.paths[0]
-        return [Task(job, source, Destination(out, overwrite, frozenset([source.resolve()])) if out else None)]
+        return [
+            Task(
+                job,
+                source,
+                Destination(out, overwrite, frozenset([source.resolve()])) if out else None,
+            )
+        ]
 
     if out:
         if any(path.resolve() == out.resolve() for path in sources.paths):
@@ -43,7 +48,9 @@ def plan(
     protected = frozenset(item.path.resolve() for item in inputs)
     weights = Path(settings.weights or shipped()).read_bytes() if job.needs_model else b""
     # Where the model runs, and where its files lie, do not change what it finds.
-    model = digest(replace(settings, device="auto", weights=None, backbone=None), sha256(weights).digest())
+    model = digest(
+        replace(settings, device="auto", weights=None, backbone=None), sha256(weights).digest()
+    )
     tasks = []
     for item in inputs:
         own, name = job.for_input(item.name), job.output_name(item.name)

@@ -59,7 +59,7 @@ def count_files(path: Path | None) -> int:
 
 
 class OwnFile:
-    """A report on a whole run. The same batch, run again, may replace it if nobody has changed it."""
+    """A report on a whole run. The same batch, run again, may replace it if it is unchanged."""
 
     def __init__(self, path: Path, sources: Sources, overwrite: bool, records: Path | None) -> None:
         inputs = [source.resolve() for source in sources.paths]

@@ -61,7 +61,9 @@ class Task:
         return outcome if outcome.exit_code else replace(outcome, status=Status.SKIPPED, seconds=0)
 
     def run(
-        self, model: Callable[[], "Segmenter"], watch: Callable[[Clip], Callable[[], object]] | None = None
+        self,
+        model: Callable[[], "Segmenter"],
+        watch: Callable[[Clip], Callable[[], object]] | None = None,
     ) -> Outcome:
         """`watch` is told when the clip starts, and gives a function to call for each frame."""
         try:
@@ -79,7 +81,9 @@ class Task:
         earlier = Record.read(self.record) if self.record else None
         if destination:
             # A batch may replace what it made itself from this input, and nothing else.
-            if earlier and (earlier.source == record.source or earlier.source_state == record.source_state):
+            if earlier and (
+                earlier.source == record.source or earlier.source_state == record.source_state
+            ):
                 destination = replace(destination, overwrite=True)
             self.job.check(clip, destination)
         if self.job.needs_model:
@@ -90,7 +94,9 @@ class Task:
         started, tally = monotonic(), Tally(watch(clip)) if watch else Tally()
         self.job.run(clip, model, destination, tally)
         seconds = round(monotonic() - started, 2)
-        outcome = Outcome(Status.DONE, "", 0, tally.frames, tally.moving_frames, seconds, tally.findings)
+        outcome = Outcome(
+            Status.DONE, "", 0, tally.frames, tally.moving_frames, seconds, tally.findings
+        )
         if clip.damage:
             message, code = f"{clip.path}: {clip.damage}", DamagedInputError.exit_code
             outcome = replace(outcome, status=Status.DAMAGED, message=message, exit_code=code)
@@ -107,4 +113,6 @@ def failure(source: Path, error: BaseException) -> Outcome:
     if isinstance(error, MorseError):
         return Outcome(Status.FAILED, str(error), error.exit_code)
     reason = next(iter(str(error).splitlines()), "")
-    return Outcome(Status.FAILED, f"{source}: {type(error).__name__}: {reason}", MorseError.exit_code)
+    return Outcome(
+        Status.FAILED, f"{source}: {type(error).__name__}: {reason}", MorseError.exit_code
+    )

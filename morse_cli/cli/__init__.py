@@ -45,7 +45,7 @@ def run(arguments: list[str]) -> int:
     except (typer.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except typer.TyperException as error:
-        complain(error.format_message())  # type: ignore[attr-defined]
+        complain(error.format_message())
         return OptionError.exit_code
     except MorseError as error:
         complain(error)

@@ -16,15 +16,30 @@ from morse_cli.settings import Device, Settings
 def events(
     context: Context,
     inputs: p.Inputs,
-    out: Annotated[list[Path] | None, Option("--out", "-o", help="A .json, .csv or .html report. May be repeated.")] = None,
-    clips: Annotated[Path | None, Option(help="Cut each event out into this folder.", metavar="DIR")] = None,
+    out: Annotated[
+        list[Path] | None,
+        Option("--out", "-o", help="A .json, .csv or .html report. May be repeated."),
+    ] = None,
+    clips: Annotated[
+        Path | None, Option(help="Cut each event out into this folder.", metavar="DIR")
+    ] = None,
     overwrite: p.Overwrite = False,
-    min_length: Annotated[str, Option(help="Ignore shorter motion.", metavar="SPAN")] = Rules.min_length,
-    min_area: Annotated[str, Option(help="Ignore smaller motion: pixels, or a share of the frame.", metavar="AREA")] = Rules.min_area,
-    before: Annotated[str, Option(help="Padding before each event.", metavar="SPAN")] = Rules.before,
+    min_length: Annotated[
+        str, Option(help="Ignore shorter motion.", metavar="SPAN")
+    ] = Rules.min_length,
+    min_area: Annotated[
+        str, Option(help="Ignore smaller motion: pixels, or a share of the frame.", metavar="AREA")
+    ] = Rules.min_area,
+    before: Annotated[
+        str, Option(help="Padding before each event.", metavar="SPAN")
+    ] = Rules.before,
     after: Annotated[str, Option(help="Padding after each event.", metavar="SPAN")] = Rules.after,
     roi: Annotated[
-        list[str] | None, Option(help="Look only within x,y,width,height or a polygon x,y,x,y,... May be repeated.", metavar="REGION")
+        list[str] | None,
+        Option(
+            help="Look only within x,y,width,height or a polygon x,y,x,y,... May be repeated.",
+            metavar="REGION",
+        ),
     ] = None,
     targets: p.Targets = Settings.targets,
     gap: p.Gap = None,
@@ -44,7 +59,11 @@ def events(
 ) -> int:
     """List when something moved, under a moving camera too."""
     context.params["roi"] = tuple(roi or ())
-    settings, rules, reading = p.gather(Settings, context), p.gather(Rules, context), p.reading_options(context)
+    settings, rules, reading = (
+        p.gather(Settings, context),
+        p.gather(Rules, context),
+        p.reading_options(context),
+    )
     for path in out or []:
         if path.suffix.lower() not in (".json", ".csv", ".html"):
             raise OptionError(f"--out {path}: end it in .json, .csv or .html")
@@ -59,8 +78,19 @@ def events(
     results = run.perform(EventsJob(rules=rules, **reading), clips, reports.records)
     found = reports.write(results)
     if found and not (out and sources.is_batch):
-        rows = ((e["file"], clock(e["start_seconds"]), clock(e["end_seconds"]), f"{e['peak_area_percent']:.1f}%") for e in found)
+        rows = (
+            (
+                e["file"],
+                clock(e["start_seconds"]),
+                clock(e["end_seconds"]),
+                f"{e['peak_area_percent']:.1f}%",
+            )
+            for e in found
+        )
         table(("file", "start", "end", "peak area"), rows)
     code = run.conclude(results)
-    say(f"{len(found)} event{'s' * (len(found) != 1)}" + "".join(f" -> {path}" for path in out or []))
+    say(
+        f"{len(found)} event{'s' * (len(found) != 1)}"
+        + "".join(f" -> {path}" for path in out or [])
+    )
     return code

@@ -9,28 +9,51 @@ from morse_cli.cli import params as p
 from morse_cli.cli.terminal import say
 from morse_cli.errors import OptionError
 from morse_cli.inputs import Sources
-from morse_cli.outputs.options import MASK_FORMATS, OVERLAY_FORMATS, Look, Matte, Preset, Style, choose_format
+from morse_cli.outputs.options import (
+    MASK_FORMATS,
+    OVERLAY_FORMATS,
+    Look,
+    Matte,
+    Preset,
+    Style,
+    choose_format,
+)
 from morse_cli.settings import SAM, Device, Granularity, Settings
 
 
 def segment(
     context: Context,
     inputs: p.Inputs,
-    out: Annotated[str, Option("--out", "-o", help="A folder for PNGs, or a .mkv, .mp4, .mov or .jsonl file.", metavar="PATH")],
+    out: Annotated[
+        str,
+        Option(
+            "--out",
+            "-o",
+            help="A folder for PNGs, or a .mkv, .mp4, .mov or .jsonl file.",
+            metavar="PATH",
+        ),
+    ],
     overwrite: p.Overwrite = False,
     granularity: p.Granularity = Granularity.WINDOW,
     targets: p.Targets = Settings.targets,
     gap: p.Gap = None,
     threshold: p.Threshold = Settings.threshold,
     objects: p.Objects = False,
-    instances: Annotated[bool, p.motion("Write each object with its own palette index. Implies --objects.", "--instances")] = False,
+    instances: Annotated[
+        bool,
+        p.motion("Write each object with its own palette index. Implies --objects.", "--instances"),
+    ] = False,
     soft: p.Soft = False,
     min_area: p.MinArea = 0,
     dilate: p.Dilate = None,
     feather: p.Feather = 0,
     invert: p.Invert = False,
-    preset: Annotated[Preset | None, p.shaping("Names, polarity and dilation for the next tool.")] = None,
-    every: Annotated[int, p.shaping("Write every Nth frame only. Targets stay the neighbouring frames.")] = 1,
+    preset: Annotated[
+        Preset | None, p.shaping("Names, polarity and dilation for the next tool.")
+    ] = None,
+    every: Annotated[
+        int, p.shaping("Write every Nth frame only. Targets stay the neighbouring frames.")
+    ] = 1,
     start: p.Start = None,
     end: p.End = None,
     fps: p.Fps = "24",
@@ -48,8 +71,15 @@ def segment(
 ) -> int:
     """Write a mask for every frame: 255 where something moves."""
     context.params["objects"] = objects or instances
-    settings, matte, sources = p.gather(Settings, context), p.gather(Matte, context), Sources(inputs, recursive)
-    reading, kind = p.reading_options(context), choose_format(out, kind, MASK_FORMATS, sources.is_batch)
+    settings, matte, sources = (
+        p.gather(Settings, context),
+        p.gather(Matte, context),
+        Sources(inputs, recursive),
+    )
+    reading, kind = (
+        p.reading_options(context),
+        choose_format(out, kind, MASK_FORMATS, sources.is_batch),
+    )
     matte.check_format(kind)
 
     from morse_cli.cli.running import Run
@@ -62,10 +92,22 @@ def segment(
 def overlay(
     context: Context,
     inputs: p.Inputs,
-    out: Annotated[str, Option("--out", "-o", help="A .mp4, .mov, .mkv, .webm or .gif file, or a folder for PNGs.", metavar="PATH")],
+    out: Annotated[
+        str,
+        Option(
+            "--out",
+            "-o",
+            help="A .mp4, .mov, .mkv, .webm or .gif file, or a folder for PNGs.",
+            metavar="PATH",
+        ),
+    ],
     overwrite: p.Overwrite = False,
-    style: Annotated[Style, Option(help="How masks are drawn. A tint has an outline too.")] = Look.style,
-    colour: Annotated[str, Option("--colour", "--color", help="A name, #rrggbb or r,g,b.")] = Look.colour,
+    style: Annotated[
+        Style, Option(help="How masks are drawn. A tint has an outline too.")
+    ] = Look.style,
+    colour: Annotated[
+        str, Option("--colour", "--color", help="A name, #rrggbb or r,g,b.")
+    ] = Look.colour,
     opacity: Annotated[float, Option(help="Of the tint or the heat map, 0 to 1.")] = Look.opacity,
     masks: Annotated[Path | None, Option(help="Draw these saved masks, without the model.")] = None,
     granularity: p.Granularity = Granularity.WINDOW,
@@ -94,16 +136,25 @@ def overlay(
     cluster: p.Cluster = None,
 ) -> int:
     """Draw what moves on the video, keeping its sound."""
-    settings, matte, look = p.gather(Settings, context), p.gather(Matte, context), p.gather(Look, context)
+    settings, matte, look = (
+        p.gather(Settings, context),
+        p.gather(Matte, context),
+        p.gather(Look, context),
+    )
     sources = Sources(inputs, recursive)
-    reading, kind = p.reading_options(context), choose_format(out, kind, OVERLAY_FORMATS, sources.is_batch)
+    reading, kind = (
+        p.reading_options(context),
+        choose_format(out, kind, OVERLAY_FORMATS, sources.is_batch),
+    )
     look.check_format(kind)
 
     from morse_cli.cli.running import Run
     from morse_cli.jobs import OverlayJob
 
     run = Run(settings, sources, overwrite, json, workers, cluster)
-    return run.write(OverlayJob(kind=kind, matte=matte, look=look, masks=masks, **reading), Path(out))
+    return run.write(
+        OverlayJob(kind=kind, matte=matte, look=look, masks=masks, **reading), Path(out)
+    )
 
 
 def pair(

@@ -19,7 +19,9 @@ from morse_cli.weights import shipped
 if TYPE_CHECKING:
     from morse_cli.evaluation.datasets import Case
 
-Report = Annotated[Path | None, Option("--out", "--json", "-o", help="Write the figures to this JSON file.")]
+Report = Annotated[
+    Path | None, Option("--out", "--json", "-o", help="Write the figures to this JSON file.")
+]
 
 
 def _report_to(out: Path | None, overwrite: bool, source: Path | None) -> Destination | None:
@@ -34,8 +36,12 @@ def _report_to(out: Path | None, overwrite: bool, source: Path | None) -> Destin
 
 def evaluate(
     context: Context,
-    data: Annotated[Path | None, Argument(help="Labelled or static clips. Without it: the synthetic benchmark.")] = None,
-    masks: Annotated[Path | None, Option(help="Score any tool's masks, in DIR/CLIP/.", metavar="DIR")] = None,
+    data: Annotated[
+        Path | None, Argument(help="Labelled or static clips. Without it: the synthetic benchmark.")
+    ] = None,
+    masks: Annotated[
+        Path | None, Option(help="Score any tool's masks, in DIR/CLIP/.", metavar="DIR")
+    ] = None,
     frozen: Annotated[bool, Option(help="Also run the frozen test on the labelled clips.")] = True,
     out: Report = None,
     overwrite: p.Overwrite = False,
@@ -74,7 +80,10 @@ def evaluate(
         report = scoring.evaluate(progress, predict)
     for group, scores in report.items():
         rows = [*scores["clips"].items(), ("overall", scores["overall"])]
-        cells = ([name, *(f"{v:.4f}" if k == "PER" else f"{v:.2f}" for k, v in row.items())] for name, row in rows)
+        cells = (
+            [name, *(f"{v:.4f}" if k == "PER" else f"{v:.2f}" for k, v in row.items())]
+            for name, row in rows
+        )
         say("")
         table([group if data else f"{group} (synthetic)", *scores["overall"]], cells)
     if destination:
@@ -84,7 +93,9 @@ def evaluate(
 def bench(
     context: Context,
     clip: Annotated[Path | None, Argument(help="Without it: a rendered 720p clip.")] = None,
-    kind: Annotated[Format, Option("--format", help="What morse writes.", metavar="SUFFIX")] = Format.PNG,
+    kind: Annotated[
+        Format, Option("--format", help="What morse writes.", metavar="SUFFIX")
+    ] = Format.PNG,
     out: Report = None,
     overwrite: p.Overwrite = False,
     targets: p.Targets = Settings.targets,
@@ -100,11 +111,24 @@ def bench(
     from morse_cli.evaluation.speed import STAGES, race
 
     runs = race(clip, settings, kind, end)
-    header = ("run", "device", "frames", "seconds", "fps", "x classical", "peak MB", "GPU MB", *STAGES)
+    header = (
+        "run",
+        "device",
+        "frames",
+        "seconds",
+        "fps",
+        "x classical",
+        "peak MB",
+        "GPU MB",
+        *STAGES,
+    )
     rows = (
         [
             *(run[key] for key in ("name", "device", "frames")),
-            *(f"{run[key]:.{2 if key == 'speed_up' else 1}f}" for key in ("seconds", "fps", "speed_up")),
+            *(
+                f"{run[key]:.{2 if key == 'speed_up' else 1}f}"
+                for key in ("seconds", "fps", "speed_up")
+            ),
             *(run[key] for key in ("peak_mb", "gpu_mb")),
             *(f"{run['shares'][stage]:.0%}" for stage in STAGES),
         ]
@@ -117,11 +141,17 @@ def bench(
 
 def train(
     data: Annotated[Path, Argument(help="A folder with moving/train, static/train and wild.")],
-    out: Annotated[Path, Option("--out", "-o", help="The run's folder. A run that is there goes on.")],
-    recipe: Annotated[Path | None, Option(help="A TOML recipe.", show_default="the shipped weights'")] = None,
+    out: Annotated[
+        Path, Option("--out", "-o", help="The run's folder. A run that is there goes on.")
+    ],
+    recipe: Annotated[
+        Path | None, Option(help="A TOML recipe.", show_default="the shipped weights'")
+    ] = None,
     steps: Annotated[int | None, Option(help="In place of the recipe's.", min=1)] = None,
     seed: Annotated[int | None, Option(help="In place of the recipe's.", min=0)] = None,
-    loaders: Annotated[int | None, Option(help="Processes that make samples.", min=0, show_default="cores - 1")] = None,
+    loaders: Annotated[
+        int | None, Option(help="Processes that make samples.", min=0, show_default="cores - 1")
+    ] = None,
     device: p.Device = Device.AUTO,
     backbone: p.Backbone = None,
 ) -> None:
@@ -129,7 +159,9 @@ def train(
     from morse_cli.training.recipe import Recipe
 
     chosen = Recipe.read(recipe or shipped("recipe.toml"))
-    chosen = replace(chosen, steps=steps or chosen.steps, seed=chosen.seed if seed is None else seed)
+    chosen = replace(
+        chosen, steps=steps or chosen.steps, seed=chosen.seed if seed is None else seed
+    )
 
     from morse_cli.training import loop
 
@@ -137,5 +169,8 @@ def train(
         for step in loop.train(chosen, data, out, device, loaders, backbone):
             progress.update(step.number - progress.n)
             if step.number % 100 == 0 or step.number == chosen.steps:
-                say(f"step {step.number}: " + ", ".join(f"{k} {v:.3f}" for k, v in step.losses.items()))
+                say(
+                    f"step {step.number}: "
+                    + ", ".join(f"{k} {v:.3f}" for k, v in step.losses.items())
+                )
     say(f"{chosen.steps} steps -> {out / 'morse.safetensors'}")

@@ -32,7 +32,13 @@ class Run:
 
     def perform(self, job: Job, out: Path | None, records: Path | None = None) -> Results:
         tasks = plan(job, self.settings, self.sources, out, self.overwrite, records)
-        self.summary = OwnFile(self.json, self.sources, self.overwrite, tasks[0].record and tasks[0].record.parent) if self.json else None
+        self.summary = (
+            OwnFile(
+                self.json, self.sources, self.overwrite, tasks[0].record and tasks[0].record.parent
+            )
+            if self.json
+            else None
+        )
         outcomes = {task.source: earlier for task in tasks if (earlier := task.finished())}
         for earlier in outcomes.values():
             if earlier.exit_code:
@@ -41,7 +47,9 @@ class Run:
         with ExitStack() as stack:
             overall = None
             if self.sources.is_batch:
-                overall = stack.enter_context(bar("all files", len(tasks), "file", initial=len(outcomes)))
+                overall = stack.enter_context(
+                    bar("all files", len(tasks), "file", initial=len(outcomes))
+                )
             for task, outcome in self._outcomes(waiting) if waiting else []:
                 outcomes[task.source] = outcome
                 if outcome.status == Status.FAILED and not self.sources.is_batch:
@@ -61,12 +69,16 @@ class Run:
             yield from run_on_ray(tasks, self.settings, self.workers, self.cluster, say)
             return
         news: list[str] = []
-        model = lazy_model(self.settings, lambda segmenter: news.append(f"device: {segmenter.device}"))
+        model = lazy_model(
+            self.settings, lambda segmenter: news.append(f"device: {segmenter.device}")
+        )
         for task in tasks:
             with ExitStack() as stack:
 
                 def watch(clip: Clip, stack: ExitStack = stack) -> Callable[[], None]:
-                    progress = stack.enter_context(bar(clip.path.name, clip.expected_frames(), "frame"))
+                    progress = stack.enter_context(
+                        bar(clip.path.name, clip.expected_frames(), "frame")
+                    )
 
                     def tick() -> None:
                         if news:  # said only now, so that a bad input gets one line and no more
@@ -80,18 +92,27 @@ class Run:
 
     def conclude(self, results: Results) -> int:
         if self.sources.is_batch:
-            rows = ((t.source, o.status, o.frames, o.moving_frames, f"{o.seconds:.1f}") for t, o in results)
+            rows = (
+                (t.source, o.status, o.frames, o.moving_frames, f"{o.seconds:.1f}")
+                for t, o in results
+            )
             table(("file", "status", "frames", "with motion", "seconds"), rows)
             counts = Counter(outcome.status for _, outcome in results)
             say(", ".join(f"{counts[status]} {status}" for status in Status if counts[status]))
         else:
             ((task, outcome),) = results
             where = f" -> {task.destination.path}" if task.destination else ""
-            pace = f"{outcome.seconds:.1f} s ({outcome.frames / max(outcome.seconds, 0.01):.1f} fps)"
-            say(f"{task.source}: {outcome.frames} frames, {outcome.moving_frames} with motion, {pace}{where}")
+            pace = (
+                f"{outcome.seconds:.1f} s ({outcome.frames / max(outcome.seconds, 0.01):.1f} fps)"
+            )
+            counted = f"{outcome.frames} frames, {outcome.moving_frames} with motion"
+            say(f"{task.source}: {counted}, {pace}{where}")
         if self.summary:
             files = [
-                {"file": str(task.source), "output": task.destination and str(task.destination.path)}
+                {
+                    "file": str(task.source),
+                    "output": task.destination and str(task.destination.path),
+                }
                 | {key: value for key, value in asdict(outcome).items() if key != "findings"}
                 for task, outcome in results
             ]

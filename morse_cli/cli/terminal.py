@@ -28,11 +28,13 @@ def bar(name: object, total: int | None, unit: str, **options: Any) -> "tqdm[Any
     from tqdm import tqdm
 
     label = printable(name)[-40:]
-    return tqdm(desc=label, total=total, unit=unit, leave=False, disable=None, dynamic_ncols=True, **options)
+    return tqdm(
+        desc=label, total=total, unit=unit, leave=False, disable=None, dynamic_ncols=True, **options
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Names to the left and figures to the right. Nothing is cut or wrapped, so it can be searched."""
+    """Names to the left, figures to the right. Nothing is cut or wrapped, so grep works."""
     from rich.cells import cell_len
 
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]

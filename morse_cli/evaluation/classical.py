@@ -45,7 +45,10 @@ class Classical:
 @stage("evidence")
 def _mask(window: tuple[Stamp, Array, list[Array]]) -> Mask:
     stamp, source, targets = window
-    dis, grid = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM), cell_grid(*source.shape)
+    dis, grid = (
+        cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM),
+        cell_grid(*source.shape),
+    )
     worst = np.zeros(source.shape, np.float32)
     for target in targets:
         matches = grid + dis.calc(source, target, None)  # type: ignore[call-overload]

@@ -16,6 +16,7 @@ from morse_cli.rendering.cards import rotation
 from morse_cli.video.images import read_mask
 
 FROZEN_STILLS, FROZEN_FRAMES = 3, 7
+UNDECIDED = -1  # in a label: motion too slight for two views to show, where any answer is right
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def find_cases(root: Path, frozen: bool = False) -> Iterable[Case]:
 
 
 def _videos(root: Path) -> list[Case]:
-    splits = [root / kind / "dev" for kind in ("moving", "static") if (root / kind / "dev").is_dir()]
+    splits = [
+        root / kind / "dev" for kind in ("moving", "static") if (root / kind / "dev").is_dir()
+    ]
     cases = []
     for folder in splits or [root]:
         videos = files_in(folder, VIDEO_SUFFIXES)

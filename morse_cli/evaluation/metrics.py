@@ -26,7 +26,8 @@ def boundary_accuracy(found: Array, truth: Array) -> float:
     y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
     disk = (x * x + y * y <= radius * radius).astype(np.uint8)
     precision, recall = (
-        float(cv2.dilate(other.view(np.uint8), disk)[own].mean()) for own, other in (edges, edges[::-1])
+        float(cv2.dilate(other.view(np.uint8), disk)[own].mean())
+        for own, other in (edges, edges[::-1])
     )
     return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
 

@@ -37,7 +37,9 @@ class Paper:
             with torch.inference_mode(), autocast(self.device, self.precision):
                 with stage("encoder"):
                     pictures = as_pictures(torch.stack(list(held)))
-                    views = self.model.frame_encoder(pictures, self.model.describe(pictures), here)[0]
+                    views = self.model.frame_encoder(pictures, self.model.describe(pictures), here)[
+                        0
+                    ]
                     scene = self.model.relate(views, None)
                 with stage("decoder"):
                     logits = self.model.decoder(scene, where).amax(0).float().cpu()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from morse_cli.errors import MorseError
-from morse_cli.evaluation.datasets import Case, read_masks
+from morse_cli.evaluation.datasets import UNDECIDED, Case, read_masks
 from morse_cli.evaluation.metrics import FrameScore, accuracy, false_alarms, mean_of
 from morse_cli.frames import Array
 from morse_cli.inputs import open_clip
@@ -61,8 +61,10 @@ def _score(case: Case, masks: Iterable[Array]) -> Iterator[FrameScore]:
         if mask is None or truth is None:
             raise MorseError(f"{case.name}: the masks and the labels differ in number")
         if mask.shape != truth.shape:
-            raise MorseError(f"{case.name}: a mask is {mask.shape[::-1]}, its label {truth.shape[::-1]}")
+            raise MorseError(
+                f"{case.name}: a mask is {mask.shape[::-1]}, its label {truth.shape[::-1]}"
+            )
         scored += 1
-        yield FrameScore.of(mask, truth)
+        yield FrameScore.of(mask, np.where(truth == UNDECIDED, mask, truth > 0))
     if not scored:
         raise MorseError(f"{case.name}: has no labels")

@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic, process_time
@@ -16,14 +15,18 @@ from morse_cli.inference import stopwatch
 from morse_cli.inputs import open_clip
 from morse_cli.jobs import SegmentJob, Tally
 from morse_cli.outputs.options import Format
+from morse_cli.outputs.sinks import save_video
 from morse_cli.outputs.staging import Destination
+from morse_cli.rendering import demo
 from morse_cli.settings import Settings
 from morse_cli.spans import parse_range
 
 STAGES = ("start-up", "decode", "evidence", "encoder", "decoder", "write", "other")
 
 
-def race(clip: Path | None, settings: Settings, kind: Format, end: str | None) -> list[dict[str, Any]]:
+def race(
+    clip: Path | None, settings: Settings, kind: Format, end: str | None
+) -> list[dict[str, Any]]:
     job = SegmentJob(kind=kind, end=parse_range(None, end)[1])
     with TemporaryDirectory(prefix="morse-") as scratch:
         path = open_clip(clip).path if clip else _rendered(Path(scratch, "clip.mp4"))
@@ -38,7 +41,9 @@ def race(clip: Path | None, settings: Settings, kind: Format, end: str | None) -
             )
             seconds = monotonic() - started
             if done.returncode:
-                reason = (done.stderr.decode(errors="replace").splitlines() or ["it was killed"])[-1]
+                reason = (done.stderr.decode(errors="replace").splitlines() or ["it was killed"])[
+                    -1
+                ]
                 raise MorseError(reason)
             run = json.loads(done.stdout)
             return {"name": name, "seconds": seconds, "fps": run["frames"] / seconds, **run}
@@ -52,19 +57,15 @@ def race(clip: Path | None, settings: Settings, kind: Format, end: str | None) -
 
 
 def _rendered(path: Path) -> Path:
-    """Ten seconds of a benchmark scene, played there and back."""
-    from morse_cli.evaluation.synthetic import render_clip
-    from morse_cli.outputs.sinks import to_video
-    from morse_cli.video import write
-    from morse_cli.video.arrays import ArrayClip
-
-    pictures = render_clip("dynamic", 0, (720, 1280))[0]
-    clip = ArrayClip((pictures + pictures[-2:0:-1]) * 8, None, None, Fraction(24), twice=False)
-    to_video(Destination(path), write.MP4, clip, clip.frames(), lambda f: (f.stamp, f.rgb))
+    """Twelve seconds: the example scene, played there and back twice."""
+    pictures = demo.pictures((720, 1280))
+    save_video(path, (pictures + pictures[::-1]) * 2)
     return path
 
 
-def _contend(name: str, job: SegmentJob, settings: Settings, path: Path, out: Path) -> dict[str, Any]:
+def _contend(
+    name: str, job: SegmentJob, settings: Settings, path: Path, out: Path
+) -> dict[str, Any]:
     import resource
 
     model: Any

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from morse_cli.evaluation.datasets import Case
+from morse_cli.evaluation.datasets import UNDECIDED, Case
 from morse_cli.frames import Array, Size
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
@@ -26,7 +26,8 @@ CRANE = (
 )  # fmt: skip
 TRIPOD = (
     Bone(-1, 0, 0.4, 0.36), Bone(0, 1.9, 0.35, 0.1, 0.7, 0.4), Bone(0, -1.9, 0.35, 0.1, 0.7, 0.4),
-    Bone(-1, 2.7, 0.52, 0.1, 0, 0.3), Bone(-1, 3.14, 0.5, 0.1, 0, -0.3), Bone(-1, -2.7, 0.52, 0.1, 0, 0.3),
+    Bone(-1, 2.7, 0.52, 0.1, 0, 0.3), Bone(-1, 3.14, 0.5, 0.1, 0, -0.3),
+    Bone(-1, -2.7, 0.52, 0.1, 0, 0.3),
 )  # fmt: skip
 
 
@@ -37,11 +38,15 @@ class UnseenProps(Props):
         base = rng.uniform(50, 205, 3)
         if rng.random() < 0.5:
             seeds = (rng.random((side, side)) > rng.uniform(0.004, 0.03)).astype(np.uint8)
-            tiles = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3)[1]
-            shades = rng.normal(0, 25, (tiles.max() + 1, 1)) + rng.normal(0, 8, (tiles.max() + 1, 3))
+            tiles: Array = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3)[1]
+            shades = rng.normal(0, 25, (tiles.max() + 1, 1)) + rng.normal(
+                0, 8, (tiles.max() + 1, 3)
+            )
             paint = base + shades[tiles]
         else:
-            veins = 5 * smooth_noise(rng, (side, side), 5) + smooth_noise(rng, (side, side), side // 5)
+            veins = 5 * smooth_noise(rng, (side, side), 5) + smooth_noise(
+                rng, (side, side), side // 5
+            )
             paint = base + np.sin(veins)[..., None] * (rng.uniform(15, 40) + rng.normal(0, 8, 3))
         return cv2.GaussianBlur(paint.clip(0, 255).astype(np.uint8), (3, 3), 0.7)
 
@@ -49,7 +54,9 @@ class UnseenProps(Props):
         angles = np.linspace(0, 2 * np.pi, 2 * rng.integers(4, 9), endpoint=False)
         radii = np.resize([46, rng.uniform(22, 34)], len(angles))
         points = 48 + np.stack([np.sin(angles), np.cos(angles)], 1) * radii[:, None]
-        return cv2.fillPoly(np.zeros((96, 96), np.uint8), [points.astype(np.int32)], (255,), cv2.LINE_AA)
+        return cv2.fillPoly(
+            np.zeros((96, 96), np.uint8), [points.astype(np.int32)], (255,), cv2.LINE_AA
+        )
 
     def limb(self, rng: Generator) -> Array:
         hexagon = np.array([[12, 0], [23, 9], [21, 56], [12, 63], [2, 56], [0, 9]], np.int32)
@@ -60,14 +67,16 @@ class UnseenProps(Props):
 
 
 def film(scene: Scene) -> tuple[list[Array], list[Array]]:
-    """Each frame, and what moves between it and any frame up to two away."""
+    """Each frame, and what moves between it and any frame up to two away: 1, 0 or `UNDECIDED`."""
     frames = range(len(scene.camera.positions))
     pictures, truth = [], []
     for source in frames:
         drawing = raster.draw(scene, source)
         targets = (t for t in frames if 0 < abs(t - source) <= 2)
         pictures.append(drawing.rgb)
-        truth.append(np.any([raster.label(scene, drawing, t) >= Label.MOVING for t in targets], 0))
+        labels = np.array([raster.label(scene, drawing, target) for target in targets])
+        undecided = (labels == Label.UNKNOWN).any(0) * np.int8(UNDECIDED)
+        truth.append(np.where((labels == Label.MOVING).any(0), np.int8(1), undecided))
     return pictures, truth
 
 
@@ -77,9 +86,14 @@ def render_clip(
     for attempt in count():
         rng = np.random.default_rng([list(SETTINGS).index(setting), number, attempt])
         stage = Stage(rng, UnseenProps(), size_hw, frames, *SETTINGS[setting], pace=0.8)
-        scene = (stage.world_scene, stage.photo_scene, stage.world_scene, stage.street_scene)[number % 4]()
+        scene = (stage.world_scene, stage.photo_scene, stage.world_scene, stage.street_scene)[
+            number % 4
+        ]()
         # A clip of a moving setting whose movers are all out of sight would test nothing.
-        seen = (raster.label(scene, raster.draw(scene, f), f + 1) == Label.MOVING for f in (0, frames // 2))
+        seen = (
+            raster.label(scene, raster.draw(scene, f), f + 1) == Label.MOVING
+            for f in (0, frames // 2)
+        )
         if setting == "static" or any(0.005 < moving.mean() < 0.5 for moving in seen):
             break
     pictures, truth = film(scene)
@@ -90,4 +104,6 @@ def benchmark_cases() -> Iterator[Case]:
     for setting in SETTINGS:
         for number in range(CLIPS_A_SETTING):
             pictures, truth = render_clip(setting, number, SIZES_HW[number % len(SIZES_HW)])
-            yield Case(setting, f"{number:02}", pictures, None if setting == "static" else truth.copy)
+            yield Case(
+                setting, f"{number:02}", pictures, None if setting == "static" else truth.copy
+            )

@@ -1,4 +1,4 @@
-"""From masks to events. Seconds are those of a player's clock; areas and boxes are in its pixels."""
+"""From masks to events. Seconds, areas and boxes are those that a player shows."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -51,7 +51,9 @@ class Detector:
         self.least = rules.min_pixels(self.pixels) / self.pixels
         self.polygons = [np.array(polygon) / clip.size_hw[::-1] for polygon in rules.polygons()]
         if any(polygon.min(0).max() >= 1 for polygon in self.polygons):
-            raise OptionError(f"{clip.path}: --roi lies outside its {clip.size_hw[1]}x{clip.size_hw[0]} frames")
+            raise OptionError(
+                f"{clip.path}: --roi lies outside its {clip.size_hw[1]}x{clip.size_hw[0]} frames"
+            )
         self.region: Array | None = None
         self.numbers, self.seconds, self.shares = array("q"), array("d"), array("d")
         self.bursts: list[Burst] = []
@@ -77,7 +79,9 @@ class Detector:
             return None
         scale = np.tile(np.divide(mask.stamp.size_hw, cells.shape)[::-1], 2)
         x, y, width, height = cv2.boundingRect(cells)
-        left, top, right, bottom = (scale * (x, y, x + width, y + height)).round().astype(int).tolist()
+        left, top, right, bottom = (
+            (scale * (x, y, x + width, y + height)).round().astype(int).tolist()
+        )
         burst.peak, burst.bbox = now, [left, top, right - left, bottom - top]
         return burst
 
@@ -87,15 +91,19 @@ class Detector:
         return self.seconds[position] + float(1 / self.clip.rate)
 
     def events(self) -> Iterable[tuple[Event, bytes]]:
-        """Long enough bursts, padded, and merged where they then overlap. Each has its thumbnail."""
+        """Long enough bursts, padded, and merged where they then overlap, with thumbnails."""
         least, before, after = (
-            float(self.rules.span(name).in_seconds(self.clip.rate)) for name in ("min_length", "before", "after")
+            float(self.rules.span(name).in_seconds(self.clip.rate))
+            for name in ("min_length", "before", "after")
         )
         groups: list[list[Burst]] = []
         for burst in self.bursts:
             if self._end_of(burst.last) - self.seconds[burst.first] < least - _EPSILON:
                 continue
-            if not groups or self.seconds[burst.first] - before > self._end_of(groups[-1][-1].last) + after:
+            if (
+                not groups
+                or self.seconds[burst.first] - before > self._end_of(groups[-1][-1].last) + after
+            ):
                 groups.append([])
             groups[-1].append(burst)
         for group in groups:
@@ -119,7 +127,7 @@ class Detector:
             yield event, top.thumbnail
 
     def timeline(self) -> tuple[float, float, list[float]]:
-        """The first and last second, and the largest moving share in each of equal steps between."""
+        """The first and last second, and the largest moving share in equal steps between."""
         first, last = self.seconds[0], self._end_of(len(self.seconds) - 1)
         starts = np.linspace(first, last, min(TIMELINE_BINS, len(self.seconds)), endpoint=False)
         shown = np.searchsorted(self.seconds, starts + _EPSILON) - 1

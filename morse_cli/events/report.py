@@ -23,17 +23,25 @@ class Reports:
     """Checked when made, so that an output in the way is refused before any work."""
 
     def __init__(self, paths: list[Path], sources: Sources, overwrite: bool) -> None:
-        self.records = paths[0].parent / RECORDS / paths[0].stem if paths and sources.is_batch else None
+        self.records = (
+            paths[0].parent / RECORDS / paths[0].stem if paths and sources.is_batch else None
+        )
         self.files = {path: OwnFile(path, sources, overwrite, self.records) for path in paths}
 
     def write(self, results: Results) -> list[dict[str, Any]]:
         findings = [{"file": str(task.source), **o.findings} for task, o in results if o.findings]
-        errors = [{"file": str(task.source), "message": o.message} for task, o in results if o.exit_code]
-        events = [{"file": found["file"], **event} for found in findings for event in found["events"]]
+        errors = [
+            {"file": str(task.source), "message": o.message} for task, o in results if o.exit_code
+        ]
+        events = [
+            {"file": found["file"], **event} for found in findings for event in found["events"]
+        ]
         for path, file in self.files.items():
             match path.suffix.lower():
                 case ".json":
-                    file.write(json.dumps({"events": events, "errors": errors}, indent=2).encode() + b"\n")
+                    file.write(
+                        json.dumps({"events": events, "errors": errors}, indent=2).encode() + b"\n"
+                    )
                 case ".csv":
                     file.write(_csv(events))
                 case _:

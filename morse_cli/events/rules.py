@@ -20,7 +20,9 @@ class Rules:
     def __post_init__(self) -> None:
         for name in ("min_length", "before", "after"):
             if self.span(name).negative:
-                raise OptionError(f"--{name.replace('_', '-')} {getattr(self, name)}: cannot be negative")
+                raise OptionError(
+                    f"--{name.replace('_', '-')} {getattr(self, name)}: cannot be negative"
+                )
         self.min_pixels(1)
         self.polygons()
 
@@ -45,4 +47,6 @@ def _polygon(text: str) -> Polygon:
         return [(x, y), (x + width, y), (x + width, y + height), (x, y + height)]
     if len(numbers) == len(parts) >= 6 and len(numbers) % 2 == 0:
         return list(zip(numbers[::2], numbers[1::2], strict=True))
-    raise OptionError(f"--roi {text}: give x,y,width,height or three or more x,y corners, in pixels")
+    raise OptionError(
+        f"--roi {text}: give x,y,width,height or three or more x,y corners, in pixels"
+    )

@@ -17,6 +17,9 @@ from morse_cli.inference.window import Window
 from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
 from morse_cli.settings import Granularity, Settings
 
+CARRY = 5  # gaps to either side of a key frame
+GPU_BATCH, GPU_THREADS = 16, 4
+
 
 def find_regions(
     frames: Iterable[Frame], rate: Fraction, runner: Runner, settings: Settings
@@ -24,19 +27,23 @@ def find_regions(
     """`frames` are at the working size. One mask comes out for each, in order."""
     on_cpu = runner.device.type == "cpu"
     # A spare thread keeps the cores busy while another waits for a key frame.
-    threads = min(CORES + 1, 8) if on_cpu else 1
-    batch, depth = (1, threads + 3) if on_cpu else (12, 2)
+    threads = min(CORES + 1, 8) if on_cpu else GPU_THREADS
+    batch, depth = (1, threads + 3) if on_cpu else (GPU_BATCH, 3)
     with ExitStack() as stack:
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         cv2.setNumThreads(1)
         matching = stack.enter_context(pool(CORES))
-        network = stack.enter_context(pool(threads, partial(torch.set_num_threads, max(1, CORES // 8))))
+        network = stack.enter_context(
+            pool(threads, partial(torch.set_num_threads, max(1, CORES // 8)))
+        )
 
         pictures = staged("decode", moments(frames, merge_repeats=settings.gap is None))
         source = stack.enter_context(closing(read_ahead(pictures, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, rate, matching)
-        window = Window(timeline, runner, network, settings.target_count, 4 if settings.fast else 2)
+        window = Window(
+            timeline, runner, network, settings.target_count, CARRY * (2 if settings.fast else 1)
+        )
         scored = window.run(batch, depth)
         if settings.granularity != Granularity.PAIR:
             scored = ordered_map(steady, with_neighbours(scored), min(CORES, 4))

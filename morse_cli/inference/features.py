@@ -29,7 +29,9 @@ class Slot(NamedTuple, Generic[Value]):
         return self.job.result()[self.place]
 
 
-def slots(executor: Executor, job: Callable[[], list[Value]], keys: Sequence[object]) -> list[Slot[Value]]:
+def slots(
+    executor: Executor, job: Callable[[], list[Value]], keys: Sequence[object]
+) -> list[Slot[Value]]:
     if not keys:
         return []
     future = executor.submit(job)
@@ -37,7 +39,7 @@ def slots(executor: Executor, job: Callable[[], list[Value]], keys: Sequence[obj
 
 
 class FeatureStore:
-    """The ViT runs on key frames. A frame within `carry` well-tracked gaps of one borrows from it."""
+    """The ViT runs on key frames. Frames within `carry` well-tracked gaps borrow from them."""
 
     def __init__(self, timeline: Timeline, runner: Runner, executor: Executor, carry: int) -> None:
         self.timeline, self.runner, self.executor, self.carry = timeline, runner, executor, carry
@@ -79,7 +81,9 @@ class FeatureStore:
         frames = []
         for path in paths:
             rgb, links = held[path[0]].rgb, self.timeline.links_along(path)
-            frames.append((rgb, self.tokens[path[-1]], self.timeline.pool.submit(_to_key, links, rgb)))
+            frames.append(
+                (rgb, self.tokens[path[-1]], self.timeline.pool.submit(_to_key, links, rgb))
+            )
 
         def encode() -> list[Features]:
             return self.runner.encode([(rgb, t.get(), way.result()) for rgb, t, way in frames])

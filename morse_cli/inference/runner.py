@@ -1,7 +1,9 @@
 """The network on its device: arrays in, arrays out, in batches that fit."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -11,15 +13,14 @@ from torch import Tensor
 from morse_cli.correspondence import Link, fit_camera, to_key_frame
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
+from morse_cli.inference.caution import tempered
 from morse_cli.inference.stopwatch import stage
-from morse_cli.model.decoder import UNSURE, Scene
+from morse_cli.model.decoder import Scene
 from morse_cli.model.device import autocast, fastest_precision
-from morse_cli.model.frame_encoder import Features
 from morse_cli.model.evidence import Matches
+from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import centres, narrow_weights
 from morse_cli.model.network import Morse, as_pictures
-
-CERTAIN = 10.0  # logits are kept within this of zero
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -29,23 +30,28 @@ Out = TypeVar("Out")
 class Geometry:
     link: Link
     camera: Array
+    margin: float  # taken off the logits of a far target, whose chained matches are poorer
 
     @classmethod
-    def of(cls, link: Link) -> "Geometry":
-        return cls(link, fit_camera(link))
+    def of(cls, link: Link, margin: float = 0.0) -> "Geometry":
+        return cls(link, fit_camera(link), margin)
+
+    def temper(self, logits: Array) -> Array:
+        return tempered(logits, self.camera[0, -1], self.margin)
 
 
 Pair = tuple[Features, Features, Geometry]
 
 
 class Runner:
-    def __init__(self, model: Morse, device: torch.device, unsure: float = UNSURE) -> None:
+    def __init__(self, model: Morse, device: torch.device, unsure: float) -> None:
         self.device, self.unsure = device, unsure
         self.precision = fastest_precision(device)
         self.model = model.for_inference().to(device)
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         narrow_weights(self.model, self.precision)
-        self.largest_batch = 64
+        # Cores work side by side, but a GPU takes one batch at a time, to bound its memory.
+        self.turn = nullcontext() if device.type == "cpu" else Lock()
+        self.largest_batch = 2 if device.type == "cpu" else 32
 
     @stage("encoder")
     def describe(self, pictures: Sequence[Array]) -> list[Tensor]:
@@ -74,17 +80,26 @@ class Runner:
         """For each pair, [2, h, w] logits: the first frame as the source, then the second."""
 
         def run(batch: Sequence[Pair]) -> list[Array]:
-            logits = self._refine(self._relate(batch)).clamp_(-CERTAIN, CERTAIN).cpu().numpy()
+            logits = self._refine(self._relate(batch)).cpu().numpy()
             return [logits[index :: len(batch)] for index in range(len(batch))]
 
-        return self._in_batches(run, pairs)
+        scored = zip(pairs, self._in_batches(run, pairs), strict=True)
+        return [np.stack([pair[2].temper(side) for side in both]) for pair, both in scored]
 
     def query(self, pair: Pair, where: Array) -> Array:
-        """Logits of the first frame at [Q, 2] coordinates from -1 to 1."""
+        """Logits of the first frame at [Q, 2] coordinates from -1 to 1, tempered as its mask is."""
         with torch.inference_mode(), autocast(self.device, self.precision):
             scene = self._relate([pair])
-            chunks = self._upload([where, where]).split(16384, 1)
-            return torch.cat([self.model.decoder(scene, c)[0] for c in chunks]).float().cpu().numpy()
+            logits = self._decode(scene, self._upload([where, where]))[0].cpu().numpy()
+            dense = self._refine(scene)[0].cpu().numpy()
+        last = np.array(dense.shape[::-1]) - 1
+        x, y = np.minimum((where + 1) / 2 * (last + 1), last).astype(int).T
+        return logits + (pair[2].temper(dense) - dense)[y, x]
+
+    def _decode(self, scene: Scene, where: Tensor) -> Tensor:
+        return torch.cat(
+            [self.model.decoder(scene, some) for some in where.split(4096, 1)], 1
+        ).float()
 
     @stage("encoder")
     def _relate(self, pairs: Sequence[Pair]) -> Scene:
@@ -95,7 +110,9 @@ class Runner:
             self._upload([link.source.texture for link in links]),
             self._upload([g.camera[side] for side in (0, 1) for g in geometry]),
         )
-        return self.model.relate(Features(*map(torch.cat, zip(*first, *second, strict=True))), matches)
+        return self.model.relate(
+            Features(*map(torch.cat, zip(*first, *second, strict=True))), matches
+        )
 
     @stage("decoder")
     def _refine(self, scene: Scene) -> Tensor:
@@ -107,8 +124,8 @@ class Runner:
         if count:
             doubts, cells = doubt.topk(count, largest=False, sorted=False)
             where = centres(size_hw, self.device).flatten(0, 1)[cells]
-            logits = torch.cat([self.model.decoder(scene, c) for c in where.split(4096, 1)], 1)
-            logits = torch.where(doubts < self.unsure, logits.float(), draft.gather(1, cells))
+            logits = self._decode(scene, where)
+            logits = torch.where(doubts < self.unsure, logits, draft.gather(1, cells))
             draft = draft.scatter(1, cells, logits)
         return draft.unflatten(1, size_hw)
 
@@ -125,10 +142,12 @@ class Runner:
         done: list[Out] = []
         while batch := items[len(done) : len(done) + self.largest_batch]:
             try:
-                with torch.inference_mode(), autocast(self.device, self.precision):
+                with self.turn, torch.inference_mode(), autocast(self.device, self.precision):
                     done += run(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
-                    raise MorseError("out of GPU memory; lower --size or use --device cpu") from error
+                    raise MorseError(
+                        "out of GPU memory; lower --size or use --device cpu"
+                    ) from error
                 self.largest_batch = len(batch) // 2
         return done

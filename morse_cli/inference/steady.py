@@ -8,7 +8,7 @@ import numpy as np
 
 from morse_cli.correspondence import pull
 from morse_cli.frames import Array
-from morse_cli.inference.runner import CERTAIN
+from morse_cli.inference.caution import CERTAIN
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.window import Scored
 

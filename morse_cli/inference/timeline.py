@@ -114,7 +114,9 @@ class Timeline:
         ahead = self.walk(position, lead, count - len(behind))
         behind = self.walk(position, -lead, count - len(ahead))
         paths = [path for both in zip_longest(ahead, behind) for path in both if path]
-        return paths or self._short_of_a_gap(position, lead) or self._short_of_a_gap(position, -lead)
+        return (
+            paths or self._short_of_a_gap(position, lead) or self._short_of_a_gap(position, -lead)
+        )
 
     def _short_of_a_gap(self, position: int, direction: int) -> list[Path]:
         """In a shot shorter than the gap, its farthest frame is the best that there is."""
@@ -150,6 +152,8 @@ def _connect(between: list[Moment]) -> Link:
     if len(between) == 2:
         link = step(*between)
     else:
-        link = bridge(match(between[0].view, between[-1].view), (step(*p) for p in pairwise(between)))
+        link = bridge(
+            match(between[0].view, between[-1].view), (step(*p) for p in pairwise(between))
+        )
     _ = link.broken, link.tracked_share  # worked out here, off the planning thread
     return link

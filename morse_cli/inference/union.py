@@ -20,7 +20,8 @@ import numpy as np
 
 from morse_cli.correspondence import Link, View, bridge, match, pull
 from morse_cli.frames import Array, Stamp
-from morse_cli.inference.runner import CERTAIN, Geometry, Runner
+from morse_cli.inference.caution import CERTAIN
+from morse_cli.inference.runner import Geometry, Runner
 from morse_cli.inference.window import Scored
 from morse_cli.inference.workers import ordered_map
 from morse_cli.model.frame_encoder import Features
@@ -97,8 +98,8 @@ class Shot:
                 continue
             link = self.link(key, target)
             if not link.broken and link.tracked_share >= SHARED_VIEW:
-                pair = self.features(key), self.features(target), Geometry.of(link)
-                logits = np.maximum(logits, self.runner.score([pair])[0][0] - FAR_MARGIN)
+                pair = self.features(key), self.features(target), Geometry.of(link, FAR_MARGIN)
+                logits = np.maximum(logits, self.runner.score([pair])[0][0])
         return logits
 
     def finish(self, item: tuple[int, dict[int, Array]]) -> tuple[list[Stamp], Array]:
@@ -106,7 +107,9 @@ class Shot:
         stamps, rgb, logits = self.load(number)
         if min(verdict.max() for verdict in verdicts.values()) > -2:
             view = View.of(rgb)
-            carried = [pull(far, match(view, self.view(key)).forward) for key, far in verdicts.items()]
+            carried = [
+                pull(far, match(view, self.view(key)).forward) for key, far in verdicts.items()
+            ]
             logits = np.maximum(logits, np.min(carried, 0))
         return stamps, logits
 
@@ -122,7 +125,9 @@ class Shot:
         return ordered_map(self.finish, items(), threads)
 
 
-def unite(stream: Iterable[Scored], runner: Runner, threads: int) -> Iterator[tuple[list[Stamp], Array]]:
+def unite(
+    stream: Iterable[Scored], runner: Runner, threads: int
+) -> Iterator[tuple[list[Stamp], Array]]:
     shot, reach = 0, -1
 
     def shot_of(scored: Scored) -> int:

@@ -10,8 +10,9 @@ import numpy as np
 
 from morse_cli.correspondence import Link, chain
 from morse_cli.frames import Array
+from morse_cli.inference.caution import CERTAIN
 from morse_cli.inference.features import FeatureStore, Slot, slots
-from morse_cli.inference.runner import CERTAIN, Geometry, Runner
+from morse_cli.inference.runner import Geometry, Runner
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.timeline import Moment, Path, Timeline
 
@@ -53,7 +54,7 @@ class Window:
                 return
 
     def _request_links(self, position: int, spare: int) -> None:
-        """Start matching ahead of the planner, which would otherwise wait for one link at a time."""
+        """Match ahead of the planner, which would otherwise wait for one link at a time."""
         timeline, last = self.timeline, position
         for _ in range((self.targets + 1) // 2 + self.carry):
             last = timeline.neighbour(last, 1) or last
@@ -65,7 +66,11 @@ class Window:
     def _submit(self, sources: list[int]) -> list[tuple[Scored, list[tuple[Slot[Array], int]]]]:
         timeline, held = self.timeline, self.timeline.held
         plans = [
-            [p for p in timeline.targets(s, self.targets) if not held[s].view.same_as(held[p[-1]].view)]
+            [
+                p
+                for p in timeline.targets(s, self.targets)
+                if not held[s].view.same_as(held[p[-1]].view)
+            ]
             for s in sources
         ]
         new = sorted({_in_order(path) for paths in plans for path in paths} - self.pairs.keys())
@@ -88,7 +93,9 @@ class Window:
         timeline, moment = self.timeline, self.timeline.held[source]
         steps = timeline.walk(source, -1, 1) + timeline.walk(source, 1, 1)
         neighbours = {path[-1]: timeline.links_along(path)[0] for path in steps}
-        return Scored(source, moment, np.full(moment.view.grey.shape, -CERTAIN, np.float32), neighbours)
+        return Scored(
+            source, moment, np.full(moment.view.grey.shape, -CERTAIN, np.float32), neighbours
+        )
 
     def _forget(self, source: int) -> None:
         self.store.forget(self.timeline.forget(source, self.targets + self.carry))
@@ -101,4 +108,4 @@ def _in_order(path: Path) -> Path:
 
 @stage("evidence")
 def _fit(links: list[Link]) -> Geometry:
-    return Geometry.of(chain(links))
+    return Geometry.of(chain(links), margin=min(len(links) - 1, 2))

@@ -24,7 +24,9 @@ def pool(workers: int, initializer: Callable[[], object] | None = None) -> Itera
         yield executor
 
 
-def ordered_map(function: Callable[[Item], Out], items: Iterable[Item], workers: int) -> Iterator[Out]:
+def ordered_map(
+    function: Callable[[Item], Out], items: Iterable[Item], workers: int
+) -> Iterator[Out]:
     """`map` on threads, reading only a little ahead."""
     with pool(workers) as executor:
         pending: deque[Future[Out]] = deque()

@@ -11,7 +11,7 @@ from morse_cli.model.evidence import CHANNELS, opposite
 from morse_cli.model.layers import Block, Position, centres, mlp, sample, to_tokens
 from morse_cli.model.pair_encoder import Pyramid
 
-UNSURE = 1.5  # a draft logit nearer to zero than this is worth a query
+UNSURE = 0.5  # a draft logit nearer to zero than this is worth a query
 
 
 class Scene(NamedTuple):

@@ -52,7 +52,9 @@ class FrameEncoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         c2, c4, c8, c16 = config.widths
-        self.down = nn.ModuleList(Conv(a, b, 3, 2) for a, b in ((3, c2), (c2, c4), (c4, c8), (c8, c16)))
+        self.down = nn.ModuleList(
+            Conv(a, b, 3, 2) for a, b in ((3, c2), (c2, c4), (c4, c8), (c8, c16))
+        )
         self.matcher = Matcher(c16)
         self.join, self.up16 = Conv(2 * c16, c16, 1), Conv(c16, c16)
         self.from16, self.up8 = Conv(c16, c8, 1), Conv(c8, c8)
@@ -68,7 +70,7 @@ class FrameEncoder(nn.Module):
         return levels[1:]
 
     def forward(self, pictures: Tensor, tokens: Tensor, to_key: Tensor) -> tuple[Features, Tensor]:
-        """Also gives the matcher's weights, which training checks against the frame's own tokens."""
+        """Also gives the matcher's weights, which have a loss of their own."""
         x2, x4, x8, x16 = self.stem(pictures)
         weights = self.matcher(x16, tokens[:, -CODE_WIDTH:], to_key)
         carried = to_level(weights @ to_tokens(tokens[:, :-CODE_WIDTH]), x16.shape[-2:])
@@ -82,5 +84,5 @@ class FrameEncoder(nn.Module):
         looks = to_tokens(looks + 0.3 * self.looks(x16))
         looks = F.normalize(looks - looks.mean(1, keepdim=True), dim=-1)
         likeness = ((looks * self.sharpness.exp()) @ looks.mT).softmax(-1).to(x2.dtype)
-        colours = F.avg_pool2d(pictures, 2).contiguous()
+        colours = F.interpolate(pictures.contiguous(), scale_factor=0.5, mode="bilinear")
         return Features(colours, x2, x4, x8, x16, likeness), weights

@@ -78,7 +78,7 @@ def centres(size_hw: tuple[int, ...], device: torch.device) -> Tensor:
 
 
 def sample(level: Tensor, where: Tensor) -> Tensor:
-    """Read [N, C, h, w] at [N, a, b, 2] coordinates, in float32 since bf16 cannot address a cell."""
+    """Read [N, C, h, w] at [N, a, b, 2] coordinates, in float32: bf16 cannot address a cell."""
     return F.grid_sample(level.float(), where, padding_mode="border", align_corners=False)
 
 

@@ -47,7 +47,9 @@ class Morse(nn.Module):
         if self.vit is None or self.project is None:
             tokens = codes.new_zeros(len(codes), 2 * self.config.widths[-1], *codes.shape[-2:])
         else:
-            seen_hw = [round(n * self.config.vit_scale / PATCH) * PATCH for n in pictures.shape[-2:]]
+            seen_hw = [
+                round(n * self.config.vit_scale / PATCH) * PATCH for n in pictures.shape[-2:]
+            ]
             seen = F.interpolate(pictures, seen_hw, mode="bilinear", antialias=True)
             levels = self.vit((seen - self.imagenet[0]) / self.imagenet[1])
             tokens = resample(self.project(torch.cat(levels, 1)), codes.shape[-2:])
@@ -58,7 +60,6 @@ class Morse(nn.Module):
         evidence, finest = None, [views.stride2]
         if self.config.evidence and matches:
             evidence = evidence_field(views.colours, matches)
-            evidence = evidence.contiguous(memory_format=torch.channels_last)
             finest.append(evidence)
         return self.decoder.prepare(finest, self.pair_encoder(views, evidence))
 
@@ -67,7 +68,7 @@ class Morse(nn.Module):
         for module in list(self.modules()):
             if isinstance(module, Conv):
                 module.fold()
-        return self
+        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def as_pictures(rgb: Tensor) -> Tensor:

@@ -28,7 +28,8 @@ class Identities:
         self.numbers = cycle(range(1, 255))
         self.previous: View | None = None
 
-    def assign(self, frame: Frame, objects: list[Array]) -> list[int]:
+    def follow(self, frame: Frame) -> list[Array]:
+        """Move on to the next frame, and tell where the known objects should be in it."""
         time = frame.stamp.time
         view = View.of(resize(frame.rgb, (2 * MASK_SIDE, 2 * MASK_SIDE)))
         self.tracks = {n: t for n, t in self.tracks.items() if time - t.seen < PATIENCE_SECONDS}
@@ -38,7 +39,9 @@ class Identities:
             for track in self.tracks.values():
                 track.cover = pull(track.cover, link.forward)
         self.previous = view
+        return [track.cover > 0.5 for track in self.tracks.values()]
 
+    def assign(self, time: Fraction, objects: list[Array]) -> list[int]:
         overlaps = [
             (shared / (track.cover.sum() + own.sum() - shared + 1), place, number)
             for place, own in enumerate(objects)

@@ -19,7 +19,9 @@ class Sam:
         try:
             import transformers
         except ImportError as error:
-            raise MorseError("--objects needs an extra: pip install 'morse-cli[objects]'") from error
+            raise MorseError(
+                "--objects needs an extra: pip install 'morse-cli[objects]'"
+            ) from error
         folder = model_folder(name, "--sam")
         # The published checkpoint is the video model, whose unused parts would be listed at length.
         transformers.logging.set_verbosity_error()
@@ -44,7 +46,9 @@ class Sam:
             return self.model.get_image_embeddings(picture.permute(2, 0, 1)[None])
 
     @torch.inference_mode()
-    def propose(self, embedding: list[torch.Tensor], points: Array, boxes: Array | None) -> tuple[Array, Array]:
+    def propose(
+        self, embedding: list[torch.Tensor], points: Array, boxes: Array | None
+    ) -> tuple[Array, Array]:
         """Three candidates for each of P prompts: [3P, side, side] logits, and [3P] ratings.
 
         `points` [P, K, 2] and `boxes` [P, 4] are in the candidates' own pixels.
@@ -60,5 +64,8 @@ class Sam:
                 input_points=prompt(points + 0.5),
                 input_boxes=None if boxes is None else prompt(boxes),
             )
-        masks, ratings = (part[0].flatten(0, 1).float().cpu().numpy() for part in (result.pred_masks, result.iou_scores))
+        masks, ratings = (
+            part[0].flatten(0, 1).float().cpu().numpy()
+            for part in (result.pred_masks, result.iou_scores)
+        )
         return masks, ratings

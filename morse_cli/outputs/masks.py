@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -66,7 +67,9 @@ def write_masks(
         sinks.to_video(destination, _ENCODINGS[kind], clip, masks, lambda m: (m.stamp, alpha(m)))
 
 
-def _write_sequence(clip: Clip, masks: Iterable[Mask], destination: Destination, matte: Matte) -> None:
+def _write_sequence(
+    clip: Clip, masks: Iterable[Mask], destination: Destination, matte: Matte
+) -> None:
     convention, parts = matte.convention, folder_parts(clip, matte)
 
     def encode(item: tuple[Mask, Frame | None]) -> dict[str, bytes]:
@@ -76,7 +79,9 @@ def _write_sequence(clip: Clip, masks: Iterable[Mask], destination: Destination,
         if convention.photogrammetry and isinstance(clip, ImageClip):
             alpha = as_stored(alpha, file)
         if matte.instances and mask.identities is not None:
-            owners = cv2.resize(mask.identities, alpha.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+            owners = cv2.resize(
+                mask.identities, alpha.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+            )
             data = stills.palette_png(owners & alpha)
         else:
             data = stills.palette_png(alpha & 1) if convention.palette else stills.png(alpha)
@@ -90,6 +95,7 @@ def _write_sequence(clip: Clip, masks: Iterable[Mask], destination: Destination,
 
 
 def _rle_line(stamp: Stamp, alpha: Array) -> str:
-    rle = coco.encode(cv2.transpose(alpha & np.uint8(1)).T)
+    by_column: Array = cv2.transpose(alpha & np.uint8(1)).T
+    rle: Any = coco.encode(by_column)
     line = {"frame": stamp.index, "name": stamp.name, "time_seconds": float(stamp.time)}
     return json.dumps(line | {"size": rle["size"], "counts": rle["counts"].decode()})

@@ -5,7 +5,7 @@ from math import hypot
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Mask
+from morse_cli.frames import Array, Mask, connected_regions
 from morse_cli.outputs.options import Matte
 
 
@@ -18,8 +18,8 @@ def render(mask: Mask, matte: Matte) -> Array:
 
 def shape(alpha: Array, matte: Matte) -> Array:
     if matte.min_area:
-        _, pieces, stats, _ = cv2.connectedComponentsWithStats((alpha > 127).view(np.uint8))
-        specks = stats[:, cv2.CC_STAT_AREA] < matte.min_area
+        pieces, areas = connected_regions(alpha > 127)
+        specks = areas < matte.min_area
         specks[0] = False
         if specks.any():
             alpha = alpha * ~specks[pieces]
@@ -28,7 +28,9 @@ def shape(alpha: Array, matte: Matte) -> Array:
         radius = round(matte.convention.margin * hypot(*alpha.shape))
     if radius and alpha.any():
         # A distance map costs the same at any radius, unlike a round kernel.
-        away = cv2.distanceTransform((alpha <= 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        away = cv2.distanceTransform(
+            (alpha <= 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+        )
         alpha = np.maximum(alpha, (away <= radius).view(np.uint8) * np.uint8(255))
     if matte.feather:
         alpha = cv2.GaussianBlur(alpha, (0, 0), matte.feather / 2)

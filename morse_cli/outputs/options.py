@@ -24,17 +24,23 @@ MASK_FORMATS = (Format.PNG, Format.MKV, Format.MP4, Format.MOV, Format.JSONL)
 OVERLAY_FORMATS = (Format.MP4, Format.MOV, Format.MKV, Format.WEBM, Format.GIF, Format.PNG)
 
 
-def choose_format(out: str, asked: Format | None, allowed: tuple[Format, ...], batch: bool) -> Format:
+def choose_format(
+    out: str, asked: Format | None, allowed: tuple[Format, ...], batch: bool
+) -> Format:
     """One clip's format follows the suffix of `out`. A batch's `out` is a folder."""
     if not out:
         raise OptionError("--out is empty; give a file or a folder")
     suffix = Path(out).suffix.lower()[1:]
-    is_folder = out.endswith(("/", "\\")) or Path(out).is_dir() or not re.fullmatch(r"[a-z]\w{1,4}", suffix)
+    is_folder = (
+        out.endswith(("/", "\\")) or Path(out).is_dir() or not re.fullmatch(r"[a-z]\w{1,4}", suffix)
+    )
     if asked and asked not in allowed:
         raise OptionError(f"--format {asked}: choose {', '.join(allowed)}")
     if batch:
         if not is_folder:
-            raise OptionError(f"--out {out}: a batch needs a folder; choose its files' type with --format")
+            raise OptionError(
+                f"--out {out}: a batch needs a folder; choose its files' type with --format"
+            )
         return asked or allowed[0]
     if not is_folder and (suffix not in allowed or suffix == Format.PNG):
         suffixes = ", ".join(f".{kind}" for kind in allowed if kind != Format.PNG)
@@ -100,20 +106,28 @@ class Matte:
         if self.preset and self.invert:
             raise OptionError(f"--preset {self.preset} sets the polarity itself; drop --invert")
         if self.instances and (self.invert or self.preset not in (None, Preset.DAVIS)):
-            raise OptionError("--instances goes with neither --invert nor a preset other than davis")
+            raise OptionError(
+                "--instances goes with neither --invert nor a preset other than davis"
+            )
 
     @property
     def convention(self) -> Convention:
         return CONVENTIONS[self.preset]
 
     def check_format(self, kind: Format) -> None:
-        sequence_only = {"--preset": self.preset, "--instances": self.instances, "--every": self.every > 1}
+        sequence_only = {
+            "--preset": self.preset,
+            "--instances": self.instances,
+            "--every": self.every > 1,
+        }
         for option, given in sequence_only.items():
             if given and kind != Format.PNG:
                 raise OptionError(f"{option} writes PNGs; give --out a folder")
         binary = self.instances or kind == Format.JSONL or self.preset
         if binary and (self.soft or self.feather):
-            raise OptionError("--soft and --feather make grey levels, which this output cannot hold")
+            raise OptionError(
+                "--soft and --feather make grey levels, which this output cannot hold"
+            )
 
 
 class Style(StrEnum):
@@ -147,4 +161,6 @@ class Look:
 
     def check_format(self, kind: Format) -> None:
         if self.style == Style.CUTOUT and kind == Format.MP4:
-            raise OptionError("MP4 has no transparency; write a cutout as .mov, .webm, .gif or PNGs")
+            raise OptionError(
+                "MP4 has no transparency; write a cutout as .mov, .webm, .gif or PNGs"
+            )

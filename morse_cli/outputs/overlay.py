@@ -12,7 +12,13 @@ from morse_cli.outputs.staging import Destination
 from morse_cli.video import write
 from morse_cli.video.clip import Clip
 
-_OPAQUE = {Format.MP4: write.MP4, Format.MOV: write.MOV, Format.MKV: write.MKV, Format.WEBM: write.WEBM, Format.GIF: write.GIF}
+_OPAQUE = {
+    Format.MP4: write.MP4,
+    Format.MOV: write.MOV,
+    Format.MKV: write.MKV,
+    Format.WEBM: write.WEBM,
+    Format.GIF: write.GIF,
+}
 _TRANSPARENT = {
     Format.MOV: write.CUTOUT_MOV,
     Format.MKV: write.CUTOUT_MKV,
@@ -34,7 +40,9 @@ def draw(rgb: Array, alpha: Array, look: Look) -> Array:
     if width and look.style != Style.OUTLINE:
         box = np.s_[y : y + height, x : x + width]
         if look.style == Style.HEATMAP:
-            paint = cv2.cvtColor(cv2.applyColorMap(alpha[box], cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+            paint = cv2.cvtColor(
+                cv2.applyColorMap(alpha[box], cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB
+            )
             weight = np.minimum(alpha[box] * np.float32(4 / 255), 1) * np.float32(look.opacity)
         else:
             paint = cv2.rectangle(np.empty_like(rgb[box]), (0, 0), (width, height), look.rgb, -1)
@@ -43,7 +51,9 @@ def draw(rgb: Array, alpha: Array, look: Look) -> Array:
     if width and look.style != Style.HEATMAP:
         inside = (alpha > 127).view(np.uint8)
         outlines = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-        cv2.drawContours(drawn, outlines, -1, look.rgb, max(1, round(max(alpha.shape) / 500)), cv2.LINE_AA)
+        cv2.drawContours(
+            drawn, outlines, -1, look.rgb, max(1, round(max(alpha.shape) / 500)), cv2.LINE_AA
+        )
     return np.hstack([rgb, drawn]) if look.style == Style.SIDE_BY_SIDE else drawn
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco
@@ -19,7 +20,13 @@ _SAME_TIME = Fraction(2, 1000)
 
 def saved_masks(path: Path) -> Callable[[Stamp], Array]:
     """Gives each frame's [H, W] uint8 mask. Frames must be asked for in order."""
-    find = _by_name(path) if path.is_dir() else _by_line(path) if path.suffix.lower() == ".jsonl" else _by_time(path)
+    find = (
+        _by_name(path)
+        if path.is_dir()
+        else _by_line(path)
+        if path.suffix.lower() == ".jsonl"
+        else _by_time(path)
+    )
 
     def mask_of(stamp: Stamp) -> Array:
         alpha = find(stamp)
@@ -42,14 +49,16 @@ def _by_time(path: Path) -> Callable[[Stamp], Array | None]:
     mattes = VideoClip(path).probe().mattes()
 
     def find(stamp: Stamp) -> Array | None:
-        time, alpha = next((m for m in mattes if m[0] >= stamp.time - _SAME_TIME), (stamp.time, None))
+        time, alpha = next(
+            (m for m in mattes if m[0] >= stamp.time - _SAME_TIME), (stamp.time, None)
+        )
         return alpha if time <= stamp.time + _SAME_TIME else None
 
     return find
 
 
 def _by_line(path: Path) -> Callable[[Stamp], Array | None]:
-    def records() -> Iterator[dict[str, list[int]]]:
+    def records() -> Iterator[Any]:
         with path.open(encoding="utf-8-sig") as file:
             yield from (json.loads(line) for line in file if line.strip())
 

@@ -44,7 +44,9 @@ class Destination:
                     raise OutputError(f"{folder}: holds the input; choose another output")
                 check_writable(folder)
                 if not self.overwrite and next(signed_files(folder), None):
-                    raise OutputError(f"{folder}: holds earlier output; add --overwrite to replace it")
+                    raise OutputError(
+                        f"{folder}: holds earlier output; add --overwrite to replace it"
+                    )
 
     def check_free(self, path: Path) -> None:
         if os.path.lexists(path) and not self.overwrite:
@@ -109,8 +111,10 @@ def write_whole(destination: Destination, data: bytes) -> None:
 
 
 @contextmanager
-def staged_folder(destination: Destination, parts: Iterable[str]) -> Iterator[Callable[[str], Path]]:
-    """Gives a function that says where to write a file of some name. `parts` are the subfolders that the files go in."""
+def staged_folder(
+    destination: Destination, parts: Iterable[str]
+) -> Iterator[Callable[[str], Path]]:
+    """Gives a function from a file's name to where to write it. `parts` are the subfolders."""
     folder, parts = destination.path, list(parts)
     with reporting(folder):
         # A folder that exists may be a mount, or hold the user's files, so it is filled in place.

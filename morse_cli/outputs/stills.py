@@ -21,7 +21,9 @@ _PNG_HEADER_BYTES = 33
 def png(picture: Array, signed: bool = True) -> bytes:
     """From grey, RGB or RGBA."""
     if picture.ndim == 3:
-        picture = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR if picture.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
+        picture = cv2.cvtColor(
+            picture, cv2.COLOR_RGB2BGR if picture.shape[2] == 3 else cv2.COLOR_RGBA2BGRA
+        )
     data = cv2.imencode(".png", picture)[1].tobytes()
     return _signed_png(data) if signed else data
 

@@ -101,24 +101,36 @@ def figure(
     stride = np.sin(role.clock * rng.uniform(0.1, 0.35) + rng.uniform(0, 6.3))
     waving = rng.integers(len(bones) > 2, len(bones)) if role.gestures else -1
     outline = props.limb(rng)
-    cards, joints = [], list[tuple[Array, Array, Array]]()
+    angles, worn = [], []
     for index, bone in enumerate(bones):
-        start = np.tile(np.array(root, float), (len(stride), 1))
-        angle = np.full(len(stride), bone.angle + rng.normal(0, 0.03 + 0.4 * abs(bone.swing)))
+        angle = np.full(len(stride), rng.normal(0, 0.03 + 0.4 * abs(bone.swing)))
+        angle += bone.swing * stride * role.travels
+        angles.append(angle + role.wave(rng, 1.5 * bone.length) if index == waving else angle)
+        worn.append(paints[rng.integers(len(paints))])
+    return articulate(role, bones, angles, worn, outline, root)
+
+
+def articulate(
+    role: Role,
+    bones: tuple[Bone, ...],
+    angles: list[Array],
+    paints: list[Array],
+    outline: Array,
+    root: tuple[float, float, float] = (0, -0.5, 0),
+) -> list[Card]:
+    """A card for each bone, which in each frame is turned from rest by its entry in `angles`."""
+    cards, joints = [], list[tuple[Array, Array, Array]]()
+    for bone, turn, paint in zip(bones, angles, paints, strict=True):
+        start, angle = np.tile(np.array(root, float), (len(turn), 1)), bone.angle + turn
         if bone.parent >= 0:
             base, span, inherited = joints[bone.parent]
             start, angle = base + bone.along * span - (0, 0, 0.01), angle + inherited
-        if role.travels:
-            angle = angle + bone.swing * stride
-        if index == waving:
-            angle = angle + role.wave(rng, 1.5 * bone.length)
         along = np.stack([np.sin(angle), -np.cos(angle), 0 * angle], 1)
         joints.append((start, bone.length * along, angle))
         across = bone.width * np.stack([np.cos(angle), np.sin(angle), 0 * angle], 1)
         overlap = 0.3 * bone.width
         corner = start - across / 2 - overlap * along
         local = np.stack([corner, across, (bone.length + 2 * overlap) * along], 1)
-        paint = paints[rng.integers(len(paints))]
         strip = paint[:, : max(6, round(len(paint) * min(1, bone.width / bone.length)))]
         cards.append(Card([with_alpha(strip, outline)], role.place(local)))
     return cards
@@ -139,7 +151,9 @@ def box(rng: Generator, props: Props, role: Role, width: float, depth: float) ->
 def shadow(rng: Generator, role: Role, caster: Array) -> Card:
     """A shadow changes the picture, but the ground under it stays where it is."""
     alpha = cv2.GaussianBlur(cv2.resize(caster, (32, 32)), (0, 0), rng.uniform(0.5, 2))
-    texture = with_alpha(np.zeros((32, 32, 3), np.uint8), (alpha * rng.uniform(0.2, 0.65)).astype(np.uint8))
+    texture = with_alpha(
+        np.zeros((32, 32, 3), np.uint8), (alpha * rng.uniform(0.2, 0.65)).astype(np.uint8)
+    )
     fall = rotation(np.array([0, rng.uniform(-3, 3), 0])) @ (0, 0, rng.uniform(0.3, 1.2))
     across = np.array([rng.uniform(0.5, 1.2), 0, 0])
     local = np.array([fall - across / 2 - (0, 0.01, 0), across, -1.1 * fall])
@@ -154,12 +168,16 @@ def close_up(rng: Generator, props: Props, role: Role) -> list[Card]:
     colour = texture[..., :3].astype(np.float32)
     mean = np.array(cv2.mean(colour, texture[..., 3])[:3])
     texture[..., :3] = mean + log_uniform(rng, 0.1, 1) * (colour - mean)
-    return cut_out(rng, role, [cv2.GaussianBlur(texture, (0, 0), rng.uniform(0.3, 2))], min(aspect, 0.7))
+    return cut_out(
+        rng, role, [cv2.GaussianBlur(texture, (0, 0), rng.uniform(0.3, 2))], min(aspect, 0.7)
+    )
 
 
 def door(rng: Generator, props: Props, role: Role) -> list[Card]:
     """Bare paint, on which a handle or a switch is all that shows the parallax."""
-    paint = cv2.convertScaleAbs(props.surface(rng, 160), alpha=rng.uniform(0.02, 0.2), beta=rng.uniform(60, 200))
+    paint = cv2.convertScaleAbs(
+        props.surface(rng, 160), alpha=rng.uniform(0.02, 0.2), beta=rng.uniform(60, 200)
+    )
     paint = paint[:, :32].copy()
     for _ in range(rng.integers(3)):
         y, x, side = rng.integers(70, 120), rng.integers(24), int(rng.integers(2, 8))

@@ -36,7 +36,10 @@ class Lens:
             bars[:bar] = bars[-bar:] = 255
         if rng.random() < 0.08:
             text = "".join(map(chr, rng.integers(48, 91, rng.integers(3, 18))))
-            corner = (int(rng.uniform(0, 0.8) * width), int(rng.choice([0.08, 0.85, 0.96]) * height))
+            corner = (
+                int(rng.uniform(0, 0.8) * width),
+                int(rng.choice([0.08, 0.85, 0.96]) * height),
+            )
             scale, shade = rng.uniform(0.3, 0.8), int(rng.integers(180, 256))
             for canvas, colour in ((self.cover, 255), (self.ink, shade)):
                 cv2.putText(canvas, text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, (colour,) * 3)
@@ -50,7 +53,9 @@ class Lens:
     def _bend(self, frame: int, picture: Array, interpolation: int) -> Array:
         if not self.maps:
             return picture.copy()
-        return cv2.remap(picture, self.maps[frame], None, interpolation, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(
+            picture, self.maps[frame], None, interpolation, borderMode=cv2.BORDER_REPLICATE
+        )
 
 
 def expose(rng: Generator, pictures: list[Array], moving: bool, wear: float = 1.0) -> list[Array]:
@@ -69,12 +74,17 @@ def expose(rng: Generator, pictures: list[Array], moving: bool, wear: float = 1.
         if softness:
             picture = cv2.GaussianBlur(picture, (0, 0), softness * rng.uniform(0.9, 1.1))
         if smears:
-            kernel, (x, y) = np.zeros((7, 7), np.uint8), rng.normal(0, (1.5, 0.8)).round().clip(-3, 3)
+            kernel, (x, y) = (
+                np.zeros((7, 7), np.uint8),
+                rng.normal(0, (1.5, 0.8)).round().clip(-3, 3),
+            )
             cv2.line(kernel, (int(3 - x), int(3 - y)), (int(3 + x), int(3 + y)), (1,))
             picture = cv2.filter2D(picture, -1, kernel.astype(np.float32) / kernel.sum())
         if flicker:
             gains = np.exp(rng.normal(0, flicker) + rng.normal(0, flicker / 5, 3))
-            picture = cv2.transform(picture, np.column_stack([np.diag(gains), np.full(3, rng.normal(0, 30 * flicker))]))
+            picture = cv2.transform(
+                picture, np.column_stack([np.diag(gains), np.full(3, rng.normal(0, 30 * flicker))])
+            )
         if glares:
             glare = smooth_noise(rng, size_hw, int(rng.integers(2, 9))) * 4
             picture = cv2.add(picture, cv2.merge([glare] * 3), dtype=cv2.CV_8U)

@@ -89,7 +89,9 @@ class Props:
         alpha, kind = np.zeros((96, 96), np.uint8), rng.random()
         if kind < 0.6:
             angles = np.linspace(0, 2 * np.pi, rng.choice([4, 6, 40]), endpoint=False) + np.pi / 4
-            radii = 1 + sum(rng.normal(0, 0.1) * np.sin(n * angles + rng.uniform(0, 6)) for n in (2, 3, 5))
+            radii = 1 + sum(
+                rng.normal(0, 0.1) * np.sin(n * angles + rng.uniform(0, 6)) for n in (2, 3, 5)
+            )
             points = np.stack([np.cos(angles), np.sin(angles)], 1) * np.asarray(radii)[:, None]
             points = 2 + 91 * (points - points.min(0)) / np.ptp(points, axis=0)
             cv2.fillPoly(alpha, [points.astype(np.int32)], (255,), cv2.LINE_AA)

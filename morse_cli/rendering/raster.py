@@ -117,7 +117,9 @@ def _cast(scene: Scene, card: Card, frame: int) -> tuple[Box, Array, Array, Arra
         coarse = [resize(a, (-(-len(y) // 4), -(-len(x) // 4))) for a in (u, v, slide_u, slide_v)]
         height = _read(card.relief, coarse[0] + coarse[2], coarse[1] + coarse[3])
         for _ in range(3):
-            height = _read(card.relief, coarse[0] + height * coarse[2], coarse[1] + height * coarse[3])
+            height = _read(
+                card.relief, coarse[0] + height * coarse[2], coarse[1] + height * coarse[3]
+            )
         height = enlarge(height, u.shape)
         u, v = u + height * slide_u, v + height * slide_v
         near = near * height / np.maximum(1 + height * nw, 1e-3)
@@ -132,7 +134,9 @@ def _cast(scene: Scene, card: Card, frame: int) -> tuple[Box, Array, Array, Arra
 def _bounds(card: Card, to_pixels: Array, size_hw: tuple[int, int]) -> Box | None:
     if card.relief is not None and card.label == Label.BACKGROUND:
         return slice(0, size_hw[0]), slice(0, size_hw[1])
-    corners = _unit_square(0.02 if card.bend is None and card.relief is None else 0.15) @ to_pixels.T
+    corners = (
+        _unit_square(0.02 if card.bend is None and card.relief is None else 0.15) @ to_pixels.T
+    )
     ahead = corners[:, 2] > _NEAR
     if not ahead.any():
         return None

@@ -59,7 +59,9 @@ class Stage:
         rng = self.rng
         picture = self.props.backdrop(rng, self.size_hw)[0]
         if rng.random() < 0.3:
-            floor = cv2.convertScaleAbs(self.props.surface(rng, 256), alpha=0.15, beta=rng.uniform(50, 215))
+            floor = cv2.convertScaleAbs(
+                self.props.surface(rng, 256), alpha=0.15, beta=rng.uniform(50, 215)
+            )
             picture = enlarge(floor, self.size_hw)
         relief, pose = sets.landscape(rng), sets.facing_plane(self.size_hw, self.focal_px, 1)
         self.cards.append(sets.photograph(picture, relief, pose, self.count))
@@ -99,11 +101,15 @@ class Stage:
             if rng.random() < 0.4:
                 depth = rng.uniform(0.9, 1.8)
                 x = side * rng.uniform(0.35, 0.6) * depth * self.size_hw[1] / self.focal_px
-                role = self._role(np.array([x, 1, depth]), 2.4 * self.focal_px / depth, lively=False)
+                role = self._role(
+                    np.array([x, 1, depth]), 2.4 * self.focal_px / depth, lively=False
+                )
                 self.cards += actors.door(rng, self.props, role)
         stride = min(log_uniform(rng, 0.03, 0.28) * self.pace, 0.8 / self.count)
         heading = rng.normal((0, 0, 0.8), (0.6, 0.08, 0.4))
-        positions = self.ticks * stride * heading / np.linalg.norm(heading) + self._shake(50) * stride
+        positions = (
+            self.ticks * stride * heading / np.linalg.norm(heading) + self._shake(50) * stride
+        )
         turns = self.ticks * rng.normal(0, (0.02, 0.2, 0.02)) * stride + self._shake(6)
         return Scene(self._film(positions, turns), self.cards)
 
@@ -119,7 +125,9 @@ class Stage:
             feet = np.array([x, 1, log_uniform(rng, 3.5, 30)])
             role = self._role(feet, rng.uniform(0.8, 1.5) * self.focal_px / feet[2], lively=False)
             if drives:
-                own = speed * (rng.uniform(0.7, 1.3) if rng.random() < 0.8 else -rng.uniform(0.5, 1))
+                own = speed * (
+                    rng.uniform(0.7, 1.3) if rng.random() < 0.8 else -rng.uniform(0.5, 1)
+                )
                 role = replace(role, feet=feet + self.ticks * (0, 0, own), travels=True)
                 role = replace(role, clock=self.ticks[:, 0])
             self._add(role, True, vehicle=True)
@@ -184,7 +192,9 @@ class Stage:
         spin = rng.normal(0, (0.2, 1, 0.5)) * min(speed_px / role.height_px, 0.5 / self.count)
         spin *= rng.random() < 0.5
         turns = np.array([rotation(spin * tick) for tick in role.clock])
-        return replace(role, feet=role.feet + role.clock[:, None] * velocity, turns=turns, travels=True)
+        return replace(
+            role, feet=role.feet + role.clock[:, None] * velocity, turns=turns, travels=True
+        )
 
     def _add(self, role: Role, grounded: bool = False, vehicle: bool = False) -> None:
         cards = actors.cast(self.rng, self.props, role, vehicle)
@@ -194,7 +204,7 @@ class Stage:
         self.roles.append(role)
 
     def _foreground(self, depth: float) -> None:
-        """Still things that sweep by close to the lens, and reflections, both of which mislead flow."""
+        """Still things that sweep by close to the lens, and reflections: both mislead flow."""
         rng = self.rng
         if rng.random() < 0.3:
             u = rng.choice([0, 1]) + rng.normal(0, 0.13)
@@ -212,7 +222,9 @@ class Stage:
         for _ in range(rng.choice([0, 0, 2, 5])):
             depth = log_uniform(rng, nearest, farthest)
             x = rng.choice([-1, 1]) * (clearance + rng.uniform(0, 0.5) * depth)
-            role = self._role(np.array([x, 1, depth]), rng.uniform(0.7, 3) * self.focal_px / depth, False)
+            role = self._role(
+                np.array([x, 1, depth]), rng.uniform(0.7, 3) * self.focal_px / depth, False
+            )
             texture = with_alpha(self.props.surface(rng, 64)[:, :8])
             self.cards += actors.cut_out(rng, role, [texture], log_uniform(rng, 0.01, 0.08))
 
@@ -228,7 +240,12 @@ class Stage:
         positions = still
         nearest = min(depth, *(role.feet[0, 2] for role in self.roles))
         if rng.random() < 0.75:
-            step = log_uniform(rng, 1, 30 if self.liveliness else 70) * self.pace * nearest / self.focal_px
+            step = (
+                log_uniform(rng, 1, 30 if self.liveliness else 70)
+                * self.pace
+                * nearest
+                / self.focal_px
+            )
             heading = rng.normal(0, (1, 0.3, 1.3))
             heading /= np.linalg.norm(heading * (1, 1, 0.5))
             step = min(step, 0.4 * nearest / self.count)
@@ -237,11 +254,15 @@ class Stage:
         turns = self.ticks * pan.clip(-0.2 / self.count, 0.2 / self.count)
         if rng.random() < 0.4:
             sight = self.roles[0].feet - positions
-            bearing = np.stack([np.arctan2(sight[:, 1], sight[:, 2]), -np.arctan2(sight[:, 0], sight[:, 2])], 1)
+            bearing = np.stack(
+                [np.arctan2(sight[:, 1], sight[:, 2]), -np.arctan2(sight[:, 0], sight[:, 2])], 1
+            )
             turns = np.pad(bearing - bearing[0], ((0, 0), (0, 1))) * rng.uniform(0.7, 1.05)
         return self._film(positions, turns + self._shake(1.5))
 
     def _film(self, positions: Array, turns: Array, zoom: float = 0.012) -> Camera:
         rate = self.rng.normal(0, zoom) * self.pace * (self.rng.random() < 0.15)
         rotations = np.array([rotation(turn) @ self.tilt for turn in turns])
-        return Camera(self.size_hw, self.focal_px * np.exp(rate * self.ticks[:, 0]), rotations, positions)
+        return Camera(
+            self.size_hw, self.focal_px * np.exp(rate * self.ticks[:, 0]), rotations, positions
+        )

@@ -34,13 +34,17 @@ def landscape(rng: Generator) -> Array:
 
 def photograph(picture: Array, relief: Array, pose: Array, count: int) -> Card:
     poses = np.tile(pose, (count, 1, 1))
-    return Card([with_alpha(picture)], poses, Label.BACKGROUND, relief=relief, eyes=np.zeros((count, 3)))
+    return Card(
+        [with_alpha(picture)], poses, Label.BACKGROUND, relief=relief, eyes=np.zeros((count, 3))
+    )
 
 
 def without(picture: Array, mask: Array, filler: Array) -> Array:
     """The picture with its subject painted out, in the colours around it and `filler`'s grain."""
     hole = cv2.dilate(mask, np.ones((5, 5), np.uint8)) > 0
-    known = cv2.resize(with_alpha(picture) * ~hole[..., None], (28, 16), interpolation=cv2.INTER_AREA)
+    known = cv2.resize(
+        with_alpha(picture) * ~hole[..., None], (28, 16), interpolation=cv2.INTER_AREA
+    )
     known = cv2.GaussianBlur(known.astype(np.float32), (0, 0), 2.5)
     wash = cv2.resize(255 * known[..., :3] / (known[..., 3:] + 1e-3), picture.shape[1::-1])
     grain = cv2.resize(filler, picture.shape[1::-1]).astype(np.float32)

@@ -37,7 +37,9 @@ class Reel:
         pictures = [frame.rgb for frame in islice(clip.frames(size_hw), 0, None, every)]
         folder = path.with_suffix("")
         files = files_in(folder, IMAGE_SUFFIXES) if folder.is_dir() else []
-        return cls(pictures, [resize(read_mask(f) * np.uint8(255), size_hw) for f in files], path.stem)
+        return cls(
+            pictures, [resize(read_mask(f) * np.uint8(255), size_hw) for f in files], path.stem
+        )
 
     def against_background(self) -> "Reel":
         """For a fixed camera: the masks become each pixel's distance from its median colour."""
@@ -57,7 +59,7 @@ class Reel:
             x, y, box_w, box_h = cv2.boundingRect(self.masks[frames[0]])
             corner = np.array([x + box_w / 2, y + box_h / 2]) - rng.uniform(0.2, 0.8, 2) * (w, h)
         drift, mirror = rng.normal(0, jitter, 2), rng.random() < 0.5
-        pictures, masks = [], []
+        pictures, masks = list[Array](), list[Array]()
         for step, frame in enumerate(frames):
             x, y = (corner + step * drift).clip(0, (width - w, height - h)).astype(int)
             for source, cropped in ((self.pictures, pictures), (self.masks, masks)):
@@ -92,8 +94,12 @@ class Footage(Props):
             raise MorseError(f"{root}: each NAME.mp4 in moving/train needs a mask a frame in NAME/")
         self.vehicles = [reel for reel in self.moving if reel.name in recipe.vehicles]
         wild = read("wild", STILLS_EVERY)
-        self.watched = [reel.against_background() for reel in wild if reel.name in recipe.fixed_cameras]
-        self.scenery = self.moving + self.static + [r for r in wild if r.name not in recipe.fixed_cameras]
+        self.watched = [
+            reel.against_background() for reel in wild if reel.name in recipe.fixed_cameras
+        ]
+        self.scenery = (
+            self.moving + self.static + [r for r in wild if r.name not in recipe.fixed_cameras]
+        )
         if recipe.mix.get("watched") and not self.watched:
             raise MorseError(f"{root}: has none of the recipe's fixed_cameras in wild")
 
@@ -119,12 +125,18 @@ class Footage(Props):
         if boxes[:, 2:].min() < 16:
             return None
         size = boxes[:, 2:].max(0)
-        corners = (boxes[:, :2] + (boxes[:, 2:] - size) // 2).clip(0, reel.masks[0].shape[::-1] - size)
+        corners = (boxes[:, :2] + (boxes[:, 2:] - size) // 2).clip(
+            0, reel.masks[0].shape[::-1] - size
+        )
         windows = [np.s_[y : y + size[1], x : x + size[0]] for x, y in corners]
-        pictures = recolour(rng, [reel.pictures[f][w] for f, w in zip(frames, windows, strict=True)])
+        pictures = recolour(
+            rng, [reel.pictures[f][w] for f, w in zip(frames, windows, strict=True)]
+        )
         side = rng.choice([1, -1])
         return [
-            np.ascontiguousarray(with_alpha(picture, cv2.blur(reel.masks[frame][window], (2, 2)))[:, ::side])
+            np.ascontiguousarray(
+                with_alpha(picture, cv2.blur(reel.masks[frame][window], (2, 2)))[:, ::side]
+            )
             for picture, frame, window in zip(pictures, frames, windows, strict=True)
         ]
 

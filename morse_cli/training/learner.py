@@ -35,7 +35,10 @@ class Learner:
         self.matrices = [
             (p, _as_matrix(p.data))
             for name, p in self.model.named_parameters()
-            if p.requires_grad and p.ndim in (2, 4) and min(p.shape[:2]) >= 16 and not name.startswith("decoder.")
+            if p.requires_grad
+            and p.ndim in (2, 4)
+            and min(p.shape[:2]) >= 16
+            and not name.startswith("decoder.")
         ]
         others = [p for p in self.trained if not any(p is kernel for kernel, _ in self.matrices)]
         views, decay = [view for _, view in self.matrices], recipe.weight_decay
@@ -52,7 +55,11 @@ class Learner:
 
     def learn(self, batch: Sample) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
-        rate = min(1, (self.step + 1) / (0.03 * self.recipe.steps)) * (1 + math.cos(math.pi * done)) / 2
+        rate = (
+            min(1, (self.step + 1) / (0.03 * self.recipe.steps))
+            * (1 + math.cos(math.pi * done))
+            / 2
+        )
         with autocast(self.device, self.precision):
             losses = batch_losses(self.model, batch, self.recipe.queries)
         self.model.zero_grad()

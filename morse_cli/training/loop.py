@@ -74,7 +74,12 @@ def batches(
 
 
 def train(
-    recipe: Recipe, data: Path, out: Path, device_name: str, workers: int | None, backbone: Path | None
+    recipe: Recipe,
+    data: Path,
+    out: Path,
+    device_name: str,
+    workers: int | None,
+    backbone: Path | None,
 ) -> Iterator[Step]:
     """Train into `out`, going on from the state there if it has one."""
     device = choose_device(device_name)

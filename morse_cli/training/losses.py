@@ -20,7 +20,7 @@ def sample_queries(labels: Tensor, draft: Tensor, count: int) -> Tensor:
     """[N, count] pixel numbers: a sixth on movers and a sixth on still objects, as in the paper,
     a third where the draft is unsure, as at inference, and the rest anywhere."""
     flat = labels.flatten(1)
-    unsure = F.interpolate(draft.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 1
+    unsure = F.interpolate(draft.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 2
     pools = [flat == Label.MOVING, flat == Label.STILL_OBJECT, unsure]
     shares = [count // 6, count // 6, count // 3]
     picked = [
@@ -40,7 +40,7 @@ def mask_loss(logits: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
 
 
 def draft_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
-    """For [N, 1, h, w]: cross-entropy, overlap where something moves, and the worst false alarms."""
+    """For [N, 1, h, w]: cross-entropy, overlap with movers, and the worst false alarms."""
     # Outlines, thin parts and small movers are few pixels, and are where masks go wrong.
     around = F.avg_pool2d(F.avg_pool2d(truth, (1, 11), 1, (0, 5)), (11, 1), 1, (5, 0))
     weight = known * (1 + 5 * (truth - around).abs())

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from morse_cli.correspondence import CARRY_SHARE, Link, View, chain, fit_camera, match, to_key_frame
-from morse_cli.frames import Array, enlarge
+from morse_cli.frames import Array, connected_regions, enlarge
 from morse_cli.model.network import POSE_NUMBERS
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
@@ -125,7 +125,9 @@ class Samples(Dataset[Sample]):
         frames = reel.run(rng, kept[-1] + 1, rng.choice([1, 1, 2, 12]))
         run = reel.crop(rng, frames, self.recipe.size_hw)
         labels = [
-            _subtracted(run.masks[kept[s]], difference(run.pictures[kept[s]], run.pictures[kept[t]]))
+            _subtracted(
+                run.masks[kept[s]], difference(run.pictures[kept[s]], run.pictures[kept[t]])
+            )
             for s, t in PAIRS
         ]
         return Take(recolour(rng, run.pictures), labels, leaps=abs(frames[1] - frames[0]) > 2)
@@ -163,14 +165,17 @@ def _clearly_moving(link: Link, camera: Array) -> Array:
 
 def _subtracted(from_background: Array, change: Array) -> Array:
     """Model labels: a patch moves if it stands out from the background and also changed."""
-    standing_out = cv2.morphologyEx((from_background > 32).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3)))
-    _, patches, stats, _ = cv2.connectedComponentsWithStats(standing_out)
-    area = stats[:, cv2.CC_STAT_AREA]
+    standing_out = cv2.morphologyEx(
+        (from_background > 32).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3))
+    )
+    patches, area = connected_regions(standing_out)
     changed = np.bincount(patches.ravel(), change.ravel(), len(area)) > 7 * area
     verdicts = np.where(changed & (area > 8), Label.MOVING, Label.UNKNOWN).astype(np.uint8)
     verdicts[0] = Label.BACKGROUND
     labels = verdicts[patches]
-    maybe = cv2.morphologyEx((from_background > 22).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9)))
+    maybe = cv2.morphologyEx(
+        (from_background > 22).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9))
+    )
     labels[(patches == 0) & (maybe > 0)] = Label.UNKNOWN
     labels[(patches > 0) & (cv2.dilate(change, np.ones((9, 9))) < 14)] = Label.UNKNOWN
     return labels

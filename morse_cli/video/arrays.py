@@ -22,7 +22,12 @@ class ArrayClip(Clip):
     """An iterable can be read just once. With `twice`, a second reader may trail the first."""
 
     def __init__(
-        self, pictures: Iterable[Array], start: Span | None, end: Span | None, rate: Fraction, twice: bool
+        self,
+        pictures: Iterable[Array],
+        start: Span | None,
+        end: Span | None,
+        rate: Fraction,
+        twice: bool,
     ) -> None:
         super().__init__(Path("the clip"), start, end, rate=rate, time_base=1 / rate)
         rest = map(as_rgb, pictures)

@@ -12,6 +12,7 @@ from morse_cli.frames import Array, Size
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _UNSPECIFIED = 2
+_THREADS = max(1, min(4, cv2.getNumberOfCPUs() // 4))
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Developer:
             frame = self._tone_map(frame)
         else:
             frame = self.reformatter.reformat(
-                frame, self.width, self.height, "rgb24", interpolation="AREA", threads=1
+                frame, self.width, self.height, "rgb24", interpolation="AREA", threads=_THREADS
             )
         return self.orientation.apply(frame.to_ndarray())
 

@@ -1,7 +1,7 @@
 """Video files as clips: every frame that a player shows, with its number and time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain
 
@@ -19,7 +19,7 @@ _INDEXED = ("mov", "matroska")  # these hold one timed packet for each frame, an
 
 @dataclass
 class VideoClip(Clip):
-    orientation: Orientation = Orientation()
+    orientation: Orientation = field(default_factory=Orientation)
 
     def probe(self) -> "VideoClip":
         with open_input(self.path) as container:
@@ -103,7 +103,9 @@ class VideoClip(Clip):
                 if begun:  # a broadcast capture may start between keyframes, and is sound
                     yield None
 
-    def _skip_to_start(self, packets: Iterator[av.Packet], skipped: list[int]) -> Iterator[av.Packet]:
+    def _skip_to_start(
+        self, packets: Iterator[av.Packet], skipped: list[int]
+    ) -> Iterator[av.Packet]:
         """Pass over whole keyframe groups undecoded, noting their times so they can be counted."""
         group: list[av.Packet] = []
         for packet in packets:

@@ -80,7 +80,7 @@ class VideoWriter(ExitStack):
             pixels = "yuv444p"  # H.264 with halved colour has even sides only
         if picture.ndim == 2 and pixels != "gray":
             frame = av.VideoFrame(picture.shape[1], picture.shape[0], pixels)
-            luma, *chroma = (np.frombuffer(p, np.uint8).reshape(p.height, -1) for p in frame.planes)
+            luma, *chroma = (np.asarray(p).reshape(p.height, -1) for p in frame.planes)
             luma[:, : picture.shape[1]] = cv2.LUT(picture, _MASK_LEVELS)
             chroma[0][:] = chroma[1][:] = 128
         else:
@@ -128,7 +128,9 @@ class VideoWriter(ExitStack):
         if clip.timecode and not clip.start and encoding.container == "mov":
             stream.metadata["timecode"] = clip.timecode
         if encoding.sound and clip.has_sound:
-            self.sound = self.enter_context(Soundtrack(clip, self.container, encoding.sound, self.zero))
+            self.sound = self.enter_context(
+                Soundtrack(clip, self.container, encoding.sound, self.zero)
+            )
         self.stream = stream
         self.push(self._finish)
         return stream

@@ -1,0 +1,32 @@
+"""How sure the network must be of a region before it counts.
+
+Each pair is tempered on its own, ahead of Equation 1's maximum, so more targets never mark less.
+"""
+
+import cv2
+import numpy as np
+
+from morse_cli.frames import Array, connected_regions
+
+CERTAIN = 10.0  # logits are kept within this of zero
+LEAST_PEAK, MOST_PEAK = 2.5, 5.0
+
+
+def peak_needed(epipolar_error_cells: float) -> float:
+    """Where even the still world's matches stray from their lines, a stray match proves less."""
+    return float(np.clip(150 * (epipolar_error_cells - 0.04), LEAST_PEAK, MOST_PEAK))
+
+
+def tempered(logits: Array, epipolar_error_cells: float, margin: float) -> Array:
+    """Take `margin` off, then push below zero each region that is nowhere sure.
+
+    Regions that are sure somewhere keep their outline, as they would not under a higher threshold.
+    """
+    logits, needed = logits - np.float32(margin), peak_needed(epipolar_error_cells)
+    lowered, sure = logits - np.float32(needed), logits > needed
+    if sure.any():
+        regions, areas = connected_regions(logits > 0)
+        kept = np.zeros(len(areas), np.uint8)
+        kept[regions[sure]] = 1
+        lowered = np.where(cv2.dilate(kept[regions], np.ones((3, 3), np.uint8)), logits, lowered)
+    return lowered.clip(-CERTAIN, CERTAIN)

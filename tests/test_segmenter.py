@@ -1,0 +1,124 @@
+"""The shipped weights, on rendered scenes with exact labels."""
+
+import gc
+from itertools import count, islice, pairwise
+
+import cv2
+import numpy as np
+import pytest
+from media import overlap, scenery, slide
+
+from morse_cli import OptionError
+from morse_cli.frames import Frame
+from morse_cli.inference.timeline import Moment
+from morse_cli.rendering.lens import expose
+
+
+def masks(segmenter, frames, **more):
+    return [mask.moving for mask in segmenter.segment(frames, **more)]
+
+
+def test_the_arm_is_marked_and_the_body_is_not(segmenter, staged):
+    demo = staged()
+    found = masks(segmenter(), demo.frames(range(20, 27)))[3]
+    arm, body = demo.moved(23, 25), demo.moved(23, 60)
+    assert overlap(found, arm) > 0.6
+    assert found[body & ~arm].mean() < 0.1
+
+
+@pytest.mark.parametrize("size_hw", [(270, 480), (480, 270), (360, 480), (220, 560)])
+def test_the_walker_is_marked_at_any_aspect_ratio(segmenter, staged, size_hw):
+    demo = staged(size_hw)
+    found = masks(segmenter(), demo.frames(range(55, 60)))
+    assert [mask.shape for mask in found] == [size_hw] * 5
+    assert overlap(found[2], demo.moved(57, 58)) > 0.75
+
+
+@pytest.mark.parametrize("granularity", ["pair", "window", "union"])
+def test_camera_motion_cuts_and_whip_pans_are_not_motion(segmenter, staged, granularity):
+    other = scenery(3, (270, 480))
+    whip = [cv2.blur(slide(other, 170 * step), (61, 1)) for step in (1, 2)]
+    frames = [*staged().frames(range(8)), *(slide(other, 2 * i) for i in range(3)), *whip]
+    found = masks(segmenter(granularity=granularity), frames)
+    assert len(found) == 13
+    assert not np.any(found)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_flicker_and_an_exposure_step_are_not_motion(segmenter, staged, seed):
+    (still,) = staged().frames([50])
+    frames = [cv2.convertScaleAbs(still, alpha=gain) for gain in (1, 1, 1, 0.7, 0.7, 0.7)]
+    frames = expose(np.random.default_rng(seed), frames, moving=False, wear=3)
+    assert not np.any(masks(segmenter(), frames))
+
+
+def test_a_frame_against_itself_is_empty(segmenter, staged):
+    (frame,) = staged().frames([50])
+    assert not segmenter().pair(frame, frame).moving.any()
+    assert not np.any(masks(segmenter(), [frame] * 3))
+
+
+def test_a_pair_grows_from_nothing_to_an_arm_to_the_body(segmenter, staged):
+    demo = staged()
+    source, *targets = demo.frames([10, 12, 20, 46])
+    nothing, arm, body = (segmenter().pair(source, target).moving for target in targets)
+    assert not nothing.any()
+    assert overlap(arm, demo.moved(10, 20)) > 0.5
+    assert overlap(body, demo.moved(10, 46)) > 0.6
+
+
+def test_more_targets_never_mark_less(segmenter, staged):
+    frames = staged().frames(range(36, 45))
+    runs = [np.array(masks(segmenter(targets=n, fast=True), frames)) for n in (1, 2, 4, 8)]
+    for fewer, more in pairwise(runs):
+        assert (fewer & ~more).sum() <= 1e-3 * fewer.sum() < (more & ~fewer).sum()
+
+
+def test_the_union_marks_the_walker_while_it_stands(segmenter, staged):
+    demo = staged()
+    frames = demo.frames(range(0, 72, 2))
+    window = masks(segmenter(), frames[:5], fps=12)
+    union = masks(segmenter(granularity="union"), frames, fps=12)
+    assert not window[2].any()
+    assert overlap(union[2], demo.moved(4, 60)) > 0.6
+
+
+def test_repeated_frames_and_high_rates_give_the_same_masks(segmenter, staged):
+    frames = staged().frames(range(50, 62))
+    plain = masks(segmenter(), frames[::2], fps=30)
+    repeated = masks(segmenter(), [frame for frame in frames[::2] for _ in range(3)], fps=90)
+    doubled = masks(segmenter(), frames, fps=60)
+    assert all(np.array_equal(mask, plain[index // 3]) for index, mask in enumerate(repeated))
+    assert min(map(overlap, plain, doubled[::2])) > 0.9
+
+
+def test_queries_agree_with_the_mask(segmenter, staged):
+    source, target = staged().frames([50, 52])
+    points = np.random.default_rng(0).integers((480, 270), size=(500, 2))
+    answers = segmenter().query(source, target, points) > 0.5
+    expected = segmenter().pair(source, target).moving[points[:, 1], points[:, 0]]
+    assert expected.sum() > 5
+    assert (answers == expected).mean() > 0.98
+    with pytest.raises(OptionError, match="within"):
+        segmenter().query(source, target, [(480, 0)])
+
+
+def test_frames_are_read_lazily_and_not_kept(segmenter):
+    world, read = scenery(0, (64, 96)), count()
+    endless = (slide(world, abs(index % 20 - 10)) for index in read)
+    stream = segmenter(size=96).segment(endless)
+
+    def held_after(frames):
+        assert len(list(islice(stream, frames))) == frames
+        gc.collect()
+        return sum(type(thing) in (Frame, Moment) for thing in gc.get_objects())
+
+    early, late = held_after(30), held_after(200)
+    stream.close()
+    assert late < early + 30
+    assert next(read) < 230 + 200
+
+
+def test_wrong_frames_are_refused(segmenter):
+    with pytest.raises(OptionError, match="uint8"):
+        list(segmenter().segment([np.zeros((8, 8, 3))] * 2))

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from media import encode, redness, save_pictures, scenery, slide
+from safetensors.torch import load_file
+
+from morse_cli.model.config import CONFIGS
+from morse_cli.rendering.cards import Label
+from morse_cli.training import loop
+from morse_cli.training.footage import Footage
+from morse_cli.training.learner import Learner
+from morse_cli.training.losses import sample_queries
+from morse_cli.training.recipe import Recipe
+from morse_cli.weights import shipped
+
+RECIPE = """
+seed = 3
+size_hw = [64, 96]
+steps = 4
+batch = 2
+fresh = 1
+replay = 3
+learning_rate = 3e-3
+weight_decay = 0.1
+queries = 96
+mix = { photo = 1, world = 1, moving = 1, static = 1, pasted = 1 }
+model = { vit_depth = 1, widths = [8, 16, 16, 16], joint_width = 32 }
+"""
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    still = [slide(scenery(0, (96, 160)), 2 * n) for n in range(10)]
+    moving = [frame.copy() for frame in still]
+    for n, frame in enumerate(moving):
+        frame[20 + 2 * n : 60 + 2 * n, 50:90] = (255, 0, 0)
+    masks = [np.uint8(255) * (redness(frame) > 0) for frame in moving]
+    save_pictures(root / "moving/train/a", [f"{n:05}.png" for n in range(10)], masks)
+    (root / "static/train").mkdir(parents=True)
+    encode(root / "moving/train/a.mp4", moving)
+    encode(root / "static/train/b.mp4", still)
+    (root / "recipe.toml").write_text(RECIPE)
+    return root
+
+
+def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch, example):
+    command = ["train", data, "--recipe", data / "recipe.toml", "--loaders", "0", "--device", "cpu"]
+    assert morse(*command, "--out", "whole").code == 0
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    steps = loop.train(Recipe.read(data / "recipe.toml"), data, tmp_path / "broken", "cpu", 0, None)
+    assert [step.number for step in islice(steps, 2)] == [1, 2]
+    assert morse(*command, "--out", "broken").code == 0
+    torch.testing.assert_close(
+        *(load_file(f"{run}/morse.safetensors") for run in ("whole", "broken"))
+    )
+    assert morse(*command, "--out", "whole", "--seed", "4").refused(3, "another recipe")
+    assert (
+        morse(
+            "segment", example, "--end", "2", "-o", "m", "--weights", "whole/morse.safetensors"
+        ).code
+        == 0
+    )
+
+
+@pytest.mark.parametrize("config", ["small", "paper"])
+def test_the_loss_falls_and_every_weight_learns(data, config):
+    recipe = replace(Recipe.read(data / "recipe.toml"), steps=30, mix={"world": 1, "moving": 1})
+    if config == "paper":
+        thin = {
+            "vit_width": 64,
+            "vit_depth": 2,
+            "joint_width": 64,
+            "joint_depth": 2,
+            "query_width": 32,
+        }
+        recipe = replace(recipe, model=replace(CONFIGS["paper"], widths=(8, 16, 16, 16), **thin))
+    learner = Learner(recipe, torch.device("cpu"), None)
+    batch = next(loop.batches(recipe, Footage(data, recipe), learner.device, 0, 0))
+    losses = [sum(learner.learn(batch).values()) for _ in range(15)]
+    assert losses[-1] < 0.85 * losses[0]
+    assert all(parameter.grad is not None for parameter in learner.trained)
+
+
+def test_a_sixth_of_the_queries_fall_on_movers():
+    torch.manual_seed(0)
+    labels = torch.zeros(1, 100, 100, dtype=torch.uint8)
+    labels[0, :2], labels[0, 2:4] = Label.MOVING, Label.STILL_OBJECT
+    asked = labels.flatten()[sample_queries(labels, torch.zeros(1, 1, 50, 50), 600)]
+    assert 100 <= (asked == Label.MOVING).sum() < 125
+    assert 100 <= (asked == Label.STILL_OBJECT).sum() < 125
+
+
+def test_two_processes_under_torchrun(data, tmp_path):
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+    ]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "morse_cli"]
+    options = ["--recipe", data / "recipe.toml", "--loaders", "0", "--device", "cpu"]
+    done = subprocess.run(
+        [*launch, "train", data, "--out", tmp_path, *options], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("step 4:") == 1
+    assert all(
+        tensor.isfinite().all() for tensor in load_file(tmp_path / "morse.safetensors").values()
+    )
+
+
+def test_the_shipped_recipe_holds_out_the_clips_that_are_judged_by_eye():
+    recipe = Recipe.read(shipped("recipe.toml"))
+    assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
+    assert recipe.model == CONFIGS["small"]
