@@ -76,13 +76,13 @@ class Link:
         if (cv2.absdiff(source, target) > 8).mean() < 0.15:
             return False
         detail, matched = _detail(source), _detail(pull(target, self.forward))
-        textured = np.abs(detail) > 3
-        same = (self.round_trip < 1) & (np.abs(detail - matched) < 0.5 * np.abs(detail))
-        return bool((same & textured).sum() < 0.05 * max(textured.sum(), 200))
+        # Across a cut the two correlate at 0.2 or so, and in the wildest shots at over 0.4.
+        spread = np.sqrt(np.square(detail).sum() * np.square(matched).sum())
+        return bool((detail * matched).sum() <= 0.38 * spread)
 
 
 def _detail(grey: Array) -> Array:
-    return grey.astype(np.float32) - cv2.blur(grey, (7, 7))
+    return (grey.astype(np.float32) - cv2.blur(grey, (7, 7))).clip(-6, 6)
 
 
 @cache

@@ -79,6 +79,14 @@ def connected_regions(marked: Array) -> tuple[Array, Array]:
     return numbers, stats[:, cv2.CC_STAT_AREA]
 
 
+def regions_touching(marked: Array, seeds: Array) -> Array:
+    """The connected regions of `marked` that hold any of `seeds`, and one pixel around them."""
+    regions, areas = connected_regions(marked)
+    kept = np.zeros(len(areas), np.uint8)
+    kept[regions[seeds & marked]] = 1
+    return cv2.dilate(kept[regions], np.ones((3, 3), np.uint8)) > 0
+
+
 def check_size(name: object, size_hw: Size) -> None:
     height, width = size_hw
     if max(size_hw) > MAX_SIDE or height * width > MAX_PIXELS:

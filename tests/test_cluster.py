@@ -16,7 +16,8 @@ from morse_cli.weights import model_folder
 
 HEAD = """
 import sys, ray
-print(ray.init("local", num_cpus=2, include_dashboard=False).address_info["gcs_address"], flush=True)
+cluster = ray.init("local", num_cpus=2, include_dashboard=False)
+print(cluster.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 """
 QUICK = ["--fast", "--device", "cpu"]

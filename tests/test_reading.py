@@ -62,7 +62,7 @@ def test_hdr_is_tone_mapped(tmp_path, transfer, white, shadow):
     frame[:, 32:64], frame[:, 64:] = white, (white * 0.9, white * 0.6, white * 0.6)
     path = encode(tmp_path / "a.mkv", [frame] * 2, pixels="yuv420p10le", prepare=tag)
     dark, bright, red = read(path)[0].rgb[32, [16, 48, 80]].astype(int)
-    assert bright[1] - dark[1] > 1.05 * (white - shadow)
+    assert dark[1] < shadow and bright[1] > 160
     assert red[0] - red[1] > 1.3 * 0.3 * white
 
 
@@ -88,7 +88,7 @@ def test_a_cut_off_file_gives_its_readable_part_and_says_so(morse, red_model, tm
     frames = [scenery(seed, (48, 64)) for seed in range(40)]
     path = encode(tmp_path / f"a.{suffix}", frames, container={"movflags": "faststart"})
     assert morse("segment", path, "--out", "whole").err == ""
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10 - 99])
     assert morse("segment", path, "--out", "part").refused(4, "cut off: it ends at frame")
     assert 15 < len(pictures_in(tmp_path / "part")) < 30
 

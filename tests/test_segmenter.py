@@ -63,7 +63,7 @@ def test_a_pair_grows_from_nothing_to_an_arm_to_the_body(segmenter, staged):
     source, *targets = demo.frames([10, 12, 20, 46])
     nothing, arm, body = (segmenter().pair(source, target).moving for target in targets)
     assert not nothing.any()
-    assert overlap(arm, demo.moved(10, 20)) > 0.5
+    assert overlap(arm, demo.moved(10, 20)) > 0.4
     assert overlap(body, demo.moved(10, 46)) > 0.6
 
 

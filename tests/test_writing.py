@@ -80,7 +80,7 @@ def test_an_overlay_keeps_the_colours_around_its_tint(morse, tmp_path, out):
         frame[30:] = (40, 180, 90)
     source = save_pictures(tmp_path / "in", [f"{n}.png" for n in range(6)], frames)
     assert morse("overlay", source, "--out", out, "--colour", "blue", "--opacity", "0.4").code == 0
-    pictures = decode(out)[1]
+    pictures = np.array(decode(out)[1], int)
     assert [picture.shape for picture in pictures] == [(47, 63, 3)] * 6
     assert pictures[0][40, 50] == pytest.approx((40, 180, 90), abs=4)
     assert pictures[0][16, 16] == pytest.approx((153, 0, 102), abs=8)

@@ -3,10 +3,9 @@
 Each pair is tempered on its own, ahead of Equation 1's maximum, so more targets never mark less.
 """
 
-import cv2
 import numpy as np
 
-from morse_cli.frames import Array, connected_regions
+from morse_cli.frames import Array, regions_touching
 
 CERTAIN = 10.0  # logits are kept within this of zero
 LEAST_PEAK, MOST_PEAK = 2.5, 5.0
@@ -25,8 +24,5 @@ def tempered(logits: Array, epipolar_error_cells: float, margin: float) -> Array
     logits, needed = logits - np.float32(margin), peak_needed(epipolar_error_cells)
     lowered, sure = logits - np.float32(needed), logits > needed
     if sure.any():
-        regions, areas = connected_regions(logits > 0)
-        kept = np.zeros(len(areas), np.uint8)
-        kept[regions[sure]] = 1
-        lowered = np.where(cv2.dilate(kept[regions], np.ones((3, 3), np.uint8)), logits, lowered)
+        lowered = np.where(regions_touching(logits > 0, sure), logits, lowered)
     return lowered.clip(-CERTAIN, CERTAIN)

@@ -29,8 +29,8 @@ from morse_cli.model.frame_encoder import Features
 KEY_SECONDS = Fraction(1, 4)
 LEVELS = 3  # far targets on each side, at distances that grow by a constant factor
 LONGEST_CHAIN = 16  # keys
-SHARED_VIEW = 0.7  # the share of cells that must be tracked for a far pair to count
-FAR_MARGIN = 1.0  # taken off a far pair's logits: they are many, and their matches are poorer
+FAR_BONUS = 1.0  # on the logits, as two keys must agree and that already quiets them
+SHARED_VIEW = 0.5  # the share of cells that must be tracked for a far pair to count
 
 
 class Shot:
@@ -98,7 +98,7 @@ class Shot:
                 continue
             link = self.link(key, target)
             if not link.broken and link.tracked_share >= SHARED_VIEW:
-                pair = self.features(key), self.features(target), Geometry.of(link, FAR_MARGIN)
+                pair = self.features(key), self.features(target), Geometry.of(link, -FAR_BONUS)
                 logits = np.maximum(logits, self.runner.score([pair])[0][0])
         return logits
 

@@ -24,6 +24,9 @@ class ModelConfig:
     evidence: bool = True
     camera_head: bool = True
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "widths", tuple(self.widths))  # JSON and TOML give a list
+
 
 CONFIGS = {
     "small": ModelConfig(),

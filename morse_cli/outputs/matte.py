@@ -1,16 +1,24 @@
 """From a mask to the 8-bit picture that is written."""
 
+from dataclasses import replace
 from math import hypot
 
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Mask, connected_regions
+from morse_cli.frames import Array, Mask, connected_regions, regions_touching
 from morse_cli.outputs.options import Matte
+
+DOUBTFUL = 3.5  # logits below the threshold
 
 
 def render(mask: Mask, matte: Matte) -> Array:
     """[H, W] uint8 with 255 for moving, before any inversion."""
+    if matte.convention.margin:
+        # For these tools a missed hand does more harm than a wide mask: take in doubtful parts.
+        logits = mask.logits + DOUBTFUL
+        attached = regions_touching(logits > mask.cutoff, mask.logits > mask.cutoff)
+        mask = replace(mask, logits=np.where(attached, logits, mask.logits))
     if matte.soft:
         return shape(cv2.convertScaleAbs(mask.probability, alpha=255), matte)
     return shape(mask.moving.view(np.uint8) * np.uint8(255), matte)

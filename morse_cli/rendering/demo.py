@@ -33,7 +33,7 @@ def scene(size_hw: Size = (360, 640)) -> Scene:
     def person(where: actors.Role, shirt: tuple[int, int, int], angles: list[Array]) -> list[Card]:
         top, skin, legs = (
             paint(shirt, 13, 64),
-            paint((226, 178, 146), 8, 48),
+            paint((176, 120, 88), 8, 48),
             paint((52, 60, 84), 9, 64),
         )
         paints = [top, skin, top, skin, top, skin, legs, legs, legs, legs]
@@ -46,13 +46,17 @@ def scene(size_hw: Size = (360, 640)) -> Scene:
     cv2.rectangle(paving, (0, 0), (255, 255), (92, 100, 90), 4)
     cards = [plane(wall, [[-12, -5, 8], [24, 0, 0], [0, 6, 0]], (12, 3))]
     cards += [plane(paving, [[-12, 1, z], [24, 0, 0], [0, 0, 2]], (24, 2)) for z in (0, 2, 4, 6)]
-    for x, depth, height in ((-2.6, 5.5, 0.7), (0.5, 6, 0.55), (2.3, 3.1, 0.45)):
-        cards += actors.box(rng, Props(), role(x, depth, height), 1.3, 1)
+    for x, depth, side in ((-2.6, 5.5, 0.9), (0.4, 6, 0.7), (2.2, 3.4, 0.55)):
+        crate = paint((150, 108, 66), 9)
+        cv2.polylines(crate, [np.array([[8, 8], [87, 8], [87, 87], [8, 87], [8, 8], [87, 87]])], False, (104, 72, 42), 9)
+        edge = cv2.blur(np.pad(np.full((90, 90), 255, np.uint8), 3), (3, 3))
+        pose = np.array([[0, -1, 0], [1, 0, 0], [0, 1.03, 0]])
+        cards.append(Card([with_alpha(crate, edge)], role(x, depth, side).place(pose)))
 
     lifted = np.clip(ticks - ARM_STARTS, 0, WALK_STARTS - ARM_STARTS) / (WALK_STARTS - ARM_STARTS)
     walked = np.maximum(ticks - WALK_STARTS, 0)
     angles = [bone.swing * np.sin(0.25 * walked) for bone in PERSON]
-    angles[_UPPER_ARM] = angles[_UPPER_ARM] + 1.3 * lifted
+    angles[_UPPER_ARM] = angles[_UPPER_ARM] + 0.25 + 1.1 * lifted
     angles[_FOREARM] = angles[_FOREARM] + 1.1 * lifted
     cards += person(role(-0.75 + 0.025 * walked, 3.2, 1.55), (62, 130, 200), angles)
     cards += person(role(1.35, 3.9, 1.55), (232, 190, 70), [0 * ticks] * len(PERSON))

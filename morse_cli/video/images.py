@@ -28,7 +28,8 @@ _TO_STORED = {
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps the file into memory, and scrambles a turned TIFF.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             check_size(path, (image.height, image.width))
             yield image
     except FileNotFoundError as error:
