@@ -70,10 +70,14 @@ class Link:
         return float((self.round_trip < 1.5).mean())
 
     @cached_property
+    def changed_share(self) -> float:
+        return float((cv2.absdiff(self.source.grey, self.target.grey) > 8).mean())
+
+    @cached_property
     def broken(self) -> bool:
         """True at a cut or a whip pan: the picture changed and next to nothing can be followed."""
         source, target = self.source.grey, self.target.grey
-        if (cv2.absdiff(source, target) > 8).mean() < 0.15:
+        if self.changed_share < 0.15:
             return False
         detail, matched = _detail(source), _detail(pull(target, self.forward))
         # Across a cut the two correlate at 0.2 or so, and in the wildest shots at over 0.4.

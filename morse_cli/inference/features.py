@@ -60,11 +60,15 @@ class FeatureStore:
         self.planned = max(self.planned, last + 1)
 
     def _within_reach(self, position: int, direction: int) -> list[Path]:
-        held, paths = self.timeline.held, []
+        held, paths, changed = self.timeline.held, list[Path](), 0.0
         for path in self.timeline.walk(position, direction, self.carry):
             if abs(held[path[-1]].time - held[position].time) > CARRY_SECONDS_A_STEP * self.carry:
                 break
-            if self.timeline.request(*path[-2:]).result().tracked_share <= CARRY_SHARE:
+            step = self.timeline.request(*path[-2:]).result()
+            changed += step.changed_share
+            # The second half of the reach is for pictures that hardly change.
+            stale = len(paths) >= self.carry // 2 and changed > 0.4
+            if stale or step.tracked_share <= CARRY_SHARE:
                 break
             paths.append(path)
         return paths

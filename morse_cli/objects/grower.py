@@ -19,7 +19,7 @@ MOST_REGIONS = 8  # the largest in a frame; the rest stay as they are
 SMALLEST_REGION = 12  # cells
 LEAST_MOVING_SHARE = 0.03  # of an object, so that a speck does not grow into a wall
 LEAST_COVERED = 0.5
-LEAST_RATING, SURE_RATING = 0.6, 0.8
+LEAST_RATING, SURE_RATING = 0.5, 0.55
 POINTS, REGION_WEIGHT, FLOOR = 4, 0.5, 1
 LEAST_PEAK = 1.5  # a region that is barely over the threshold starts no object
 
