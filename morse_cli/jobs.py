@@ -176,6 +176,9 @@ class EventsJob(Job):
 
     rules: Rules = field(default_factory=Rules)
 
+    def check(self, clip: Clip, destination: Destination) -> None:
+        super().check(clip, sinks.for_excerpts(destination, clip))
+
     def run(
         self,
         clip: Clip,
@@ -199,7 +202,7 @@ class EventsJob(Job):
                 replace(clip, start=Span(e.start_frame), end=Span(e.end_frame + 1))
                 for e, _ in found
             ]
-            sinks.to_excerpts(destination, excerpts)
+            sinks.to_excerpts(sinks.for_excerpts(destination, clip), excerpts)
 
 
 def _thumbnail(frame: Frame, mask: Mask) -> bytes:

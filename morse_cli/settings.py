@@ -9,12 +9,12 @@ from morse_cli.errors import OptionError
 from morse_cli.spans import Span
 
 MAX_TARGETS = 32
-MAX_REACH_FRAMES = 512  # gap times targets: that many frames are held in memory
+MAX_REACH_FRAMES = 256  # gap times targets: that many frames are held in memory
 SIZE_LIMITS = (96, 1536)
 SAM = "facebook/sam2.1-hiera-tiny"
 Size = tuple[int, int]
 
-_DEFAULT_AREA, _FAST_AREA = 448 * 256, 288 * 160
+_DEFAULT_AREA, _FAST_AREA = 448 * 256, 256 * 144
 
 
 class Granularity(StrEnum):

@@ -53,6 +53,9 @@ def test_clips_are_cut_out_with_their_sound(morse, visits, tmp_path):
     assert beep_time(tmp_path / "cuts/a-000125.mp4") == pytest.approx(1.5, abs=0.03)
     events(morse, visits, "--clips", "cuts", "--start", "11s")
     assert [path.name for path in (tmp_path / "cuts").iterdir()] == ["a-000125.mp4"]
+    events(morse, "cuts/a-000125.mp4", "--clips", "cuts")
+    assert morse("segment", "cuts/a-000125.mp4", "--out", "cuts", "--overwrite").code == 0
+    assert (tmp_path / "cuts/a-000125.mp4").exists()
 
 
 def test_a_file_name_stays_text(morse, visits, tmp_path):

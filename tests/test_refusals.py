@@ -40,6 +40,7 @@ def test_bad_inputs(morse, tmp_path):
         "--threshold 1", "--threshold nan", "--size 5", "--granularity shot", "--nonsense",
         "--start 5 --end 2", "--dilate -1", "--preset colmap --invert", "--preset davis --soft",
         "--weights none", "--fps 0", "--format mkv", "--out m.avi", "--out m.mp4 --every 2",
+        "--json clip.mp4 --overwrite",
     ],
 )  # fmt: skip
 def test_bad_options(morse, clip, options):

@@ -29,7 +29,7 @@ def read_masks(path):
     return [rgba[..., 3 if path.suffix == ".mov" else 1] for rgba in decode(path, "rgba")[1]]
 
 
-@pytest.mark.parametrize("size_hw", [(48, 64), (47, 63)])
+@pytest.mark.parametrize("size_hw", [(48, 64), (47, 63), (10, 12)])
 @pytest.mark.parametrize("out", ["m", "m.mkv", "m.mp4", "m.mov", "m.jsonl"])
 def test_every_format_holds_the_exact_masks_and_can_be_drawn(morse, tmp_path, out, size_hw):
     frames = marked(size_hw=size_hw)

@@ -20,15 +20,16 @@ if TYPE_CHECKING:
     from morse_cli.evaluation.datasets import Case
 
 Report = Annotated[
-    Path | None, Option("--out", "--json", "-o", help="Write the figures to this JSON file.")
+    Path | None,
+    Option(
+        "--out", "--json", "-o", help="Write the figures to this JSON file.", callback=p.json_file
+    ),
 ]
 
 
 def _report_to(out: Path | None, overwrite: bool, source: Path | None) -> Destination | None:
     if out is None:
         return None
-    if out.suffix.lower() != ".json":
-        raise OptionError(f"--out {out}: end it in .json")
     destination = Destination(out, overwrite, frozenset([source.resolve()] if source else []))
     destination.check_file()
     return destination

@@ -4,7 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Argument, Context, Option
+from typer import Argument, BadParameter, Context, Option
 
 from morse_cli import settings
 from morse_cli.outputs import options
@@ -31,8 +31,19 @@ Inputs = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace existing output, once the new is ready.")
 ]
+
+
+def json_file(path: Path | None) -> Path | None:
+    if path is not None and path.suffix.lower() != ".json":
+        raise BadParameter(f"{path} does not end in .json")
+    return path
+
+
 Json = Annotated[
-    Path | None, Option("--json", help="Also write the table to this JSON file.", metavar="FILE")
+    Path | None,
+    Option(
+        "--json", help="Also write the table to this JSON file.", metavar="FILE", callback=json_file
+    ),
 ]
 
 Granularity = Annotated[

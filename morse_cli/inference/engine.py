@@ -9,10 +9,11 @@ import cv2
 import torch
 
 from morse_cli.frames import Frame, Mask
+from morse_cli.inference.features import CARRY_SECONDS_A_STEP
 from morse_cli.inference.runner import Runner
 from morse_cli.inference.steady import steady, with_neighbours
 from morse_cli.inference.stopwatch import staged
-from morse_cli.inference.timeline import Timeline, moments
+from morse_cli.inference.timeline import DEFAULT_GAP, Timeline, moments
 from morse_cli.inference.window import Window
 from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
 from morse_cli.settings import Granularity, Settings
@@ -41,9 +42,7 @@ def find_regions(
         pictures = staged("decode", moments(frames, merge_repeats=settings.gap is None))
         source = stack.enter_context(closing(read_ahead(pictures, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, rate, matching)
-        window = Window(
-            timeline, runner, network, settings.target_count, CARRY * (2 if settings.fast else 1)
-        )
+        window = Window(timeline, runner, network, settings.target_count, _carry(settings, rate))
         scored = window.run(batch, depth)
         if settings.granularity != Granularity.PAIR:
             scored = ordered_map(steady, with_neighbours(scored), min(CORES, 4))
@@ -55,3 +54,9 @@ def find_regions(
             results = ((item.moment.stamps, item.logits) for item in scored)
         for stamps, logits in results:
             yield from (Mask(stamp, logits, settings.cutoff) for stamp in stamps)
+
+
+def _carry(settings: Settings, rate: Fraction) -> int:
+    """Long gaps carry less far: the tokens would be stale, and the frames between fill memory."""
+    gap_seconds = abs((settings.step or DEFAULT_GAP).in_seconds(rate))
+    return min(CARRY, int(CARRY * CARRY_SECONDS_A_STEP / gap_seconds)) * (2 if settings.fast else 1)

@@ -68,7 +68,7 @@ class QueryDecoder(nn.Module):
         """[2N, Q, 2] coordinates from -1 to 1, as (x, y), to [2N, Q] logits."""
 
         def read(level: Tensor) -> Tensor:
-            return sample(level, where[:, None])[:, :, 0].mT
+            return sample(level, *where[:, None].unbind(-1))[:, :, 0].mT
 
         x = self.finest(torch.cat([read(level) for level in scene.finest], -1))
         for fuse, level in zip(self.fuse, scene.levels, strict=True):

@@ -36,7 +36,7 @@ def evidence_field(colours: Tensor, matches: Matches) -> Tensor:
     def read(level: Tensor, at_x: Tensor, at_y: Tensor) -> Tensor:
         across = (at_x * (2 / width)).add_(1 / width - 1)
         down = (at_y * (2 / height)).add_(1 / height - 1)
-        return sample(level, torch.view_as_real(torch.complex(across, down)))  # a quick interleave
+        return sample(level, across, down)
 
     flow = matches.flow.permute(0, 3, 1, 2).contiguous()
     flow_x, flow_y = flow.unbind(1)

@@ -1,7 +1,9 @@
 """Pouring a stream of results into a folder, a video or a text file."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
@@ -60,6 +62,11 @@ def save_video(path: Path, pictures: Iterable[Array]) -> None:
 
 def _as_it_is(frame: Frame) -> tuple[Stamp, Array]:
     return frame.stamp, frame.rgb
+
+
+def for_excerpts(destination: Destination, clip: Clip) -> Destination:
+    """Excerpts of other clips may share the folder."""
+    return replace(destination, sequence=rf"{re.escape(clip.path.stem)}-\d+\.mp4")
 
 
 def to_excerpts(destination: Destination, excerpts: list[Clip]) -> None:

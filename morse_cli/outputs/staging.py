@@ -1,6 +1,7 @@
 """Outputs are built under a hidden name and take their own only when they are whole."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ class Destination:
     path: Path
     overwrite: bool = False
     inputs: frozenset[Path] = frozenset()  # resolved; never replaced, whatever `overwrite` says
+    sequence: str = r".*\.(png|jpg)"  # the names that an earlier run would have used
 
     def is_input(self, path: Path) -> bool:
         # Names alone would miss another spelling on a disk that ignores case.
@@ -43,10 +45,19 @@ class Destination:
                 if self.is_input(folder):
                     raise OutputError(f"{folder}: holds the input; choose another output")
                 check_writable(folder)
-                if not self.overwrite and next(signed_files(folder), None):
+                if not self.overwrite and next(self.earlier_files(folder), None):
                     raise OutputError(
                         f"{folder}: holds earlier output; add --overwrite to replace it"
                     )
+
+    def earlier_files(self, folder: Path) -> Iterator[Path]:
+        for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+            if (
+                re.fullmatch(self.sequence, path.name)
+                and is_signed(path)
+                and not self.is_input(path)
+            ):
+                yield path
 
     def check_free(self, path: Path) -> None:
         if os.path.lexists(path) and not self.overwrite:
@@ -70,16 +81,12 @@ def check_writable(folder: Path) -> None:
 
 
 def is_signed(path: Path) -> bool:
-    if path.suffix not in (".png", ".jpg", ".mp4") or not path.is_file() or path.is_symlink():
+    if not path.is_file() or path.is_symlink():
         return False
     with path.open("rb") as file:
         if path.suffix == ".mp4":  # its tags come last
             file.seek(max(0, path.stat().st_size - 256))
         return SIGNATURE in file.read(256)
-
-
-def signed_files(folder: Path) -> Iterator[Path]:
-    return filter(is_signed, sorted(folder.iterdir()) if folder.is_dir() else [])
 
 
 def _hidden(path: Path) -> Path:
@@ -132,17 +139,17 @@ def staged_folder(
             yield place
             if folder.exists():
                 for part in parts:
-                    _replace_sequence(partial / part, folder / part, destination.overwrite)
+                    _replace_sequence(partial / part, folder / part, destination)
             else:
                 partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _replace_sequence(new: Path, folder: Path, overwrite: bool) -> None:
+def _replace_sequence(new: Path, folder: Path, destination: Destination) -> None:
     """The first frame goes first and comes last, so a kill in between leaves a visible gap."""
     folder.mkdir(exist_ok=True)
-    for old in signed_files(folder) if overwrite else []:
+    for old in destination.earlier_files(folder) if destination.overwrite else []:
         old.unlink()
     for name in sorted(os.listdir(new), reverse=True):
         (new / name).replace(folder / name)

@@ -48,7 +48,13 @@ def scene(size_hw: Size = (360, 640)) -> Scene:
     cards += [plane(paving, [[-12, 1, z], [24, 0, 0], [0, 0, 2]], (24, 2)) for z in (0, 2, 4, 6)]
     for x, depth, side in ((-2.6, 5.5, 0.9), (0.4, 6, 0.7), (2.2, 3.4, 0.55)):
         crate = paint((150, 108, 66), 9)
-        cv2.polylines(crate, [np.array([[8, 8], [87, 8], [87, 87], [8, 87], [8, 8], [87, 87]])], False, (104, 72, 42), 9)
+        cv2.polylines(
+            crate,
+            [np.array([[8, 8], [87, 8], [87, 87], [8, 87], [8, 8], [87, 87]])],
+            False,
+            (104, 72, 42),
+            9,
+        )
         edge = cv2.blur(np.pad(np.full((90, 90), 255, np.uint8), 3), (3, 3))
         pose = np.array([[0, -1, 0], [1, 0, 0], [0, 1.03, 0]])
         cards.append(Card([with_alpha(crate, edge)], role(x, depth, side).place(pose)))

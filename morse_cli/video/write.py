@@ -10,9 +10,10 @@ import av
 import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation
+from PIL import Image
 
 from morse_cli.errors import OutputError
-from morse_cli.frames import Array, Stamp, resize
+from morse_cli.frames import Array, Size, Stamp, resize
 from morse_cli.video.clip import Clip
 from morse_cli.video.sound import Soundtrack
 
@@ -26,6 +27,13 @@ class Encoding:
     sound: str | None = None  # the codec for sound that cannot be copied; None leaves sound out
     for_watching: bool = True  # an excerpt then starts at zero, not at the source's time
 
+    def for_size(self, size_hw: Size) -> "Encoding":
+        if self.codec == "libx264" and (size_hw[0] % 2 or size_hw[1] % 2):
+            return replace(self, pixels="yuv444p")  # halved colour has even sides only
+        if self.codec == "prores_aw" and size_hw[1] % 2:
+            return replace(self, codec="prores_ks")  # a third as fast, but takes odd widths
+        return self
+
 
 # B-frames make an uneven MP4 declare the wrong duration.
 _X264 = {"preset": "veryfast", "bf": "0"}
@@ -36,7 +44,8 @@ MP4 = Encoding("mp4", "libx264", "yuv420p", _X264 | {"crf": "18"}, "aac")
 MOV, MKV = replace(MP4, container="mov"), replace(MP4, container="matroska")
 WEBM = Encoding("webm", "libvpx-vp9", "yuv420p", _VP9, "libopus")
 GIF = Encoding("gif", "gif", "pal8")
-CUTOUT_MOV = Encoding("mov", "prores_ks", "yuva444p10le", {"profile": "4444", "qscale": "4"}, "aac")
+# Profile 4 is ProRes 4444.
+CUTOUT_MOV = Encoding("mov", "prores_aw", "yuva444p10le", {"profile": "4"}, "aac")
 CUTOUT_MKV = Encoding("matroska", "ffv1", "bgra", _FFV1, "aac")
 CUTOUT_WEBM = replace(WEBM, pixels="yuva420p")
 MATTE_MOV = replace(CUTOUT_MOV, sound=None, for_watching=False)
@@ -53,6 +62,7 @@ class VideoWriter(ExitStack):
     def __init__(self, path: Path, encoding: Encoding, clip: Clip, tag: str = "") -> None:
         """A `tag` is written at the very end of the file."""
         super().__init__()
+        encoding = encoding.for_size(clip.size_hw)
         self.encoding, self.clip = encoding, clip
         options = {"movflags": "+faststart"} if encoding.container == "mp4" and not tag else {}
         self.push(self._explain)
@@ -61,11 +71,9 @@ class VideoWriter(ExitStack):
         )
         if tag:
             self.container.metadata["comment"] = tag
-        self.pixels = encoding.pixels
         self.time_base = Fraction(1, 100) if encoding is GIF else clip.time_base
         self.stream: av.VideoStream | None = None
         self.sound: Soundtrack | None = None
-        self.palette: av.filter.Graph | None = None
         self.zero = Fraction(0)
         self.times: deque[int] = deque()  # of the frames that the encoder has yet to give back
         self.held: av.VideoFrame | None = None
@@ -75,10 +83,10 @@ class VideoWriter(ExitStack):
         # In a folder of mixed sizes, the first picture sets the video's.
         height, width = self.clip.size_hw
         picture = resize(picture, (height, width * picture.shape[1] // stamp.size_hw[1]))
-        pixels = self.pixels
-        if self.encoding.codec == "libx264" and (picture.shape[0] % 2 or picture.shape[1] % 2):
-            pixels = "yuv444p"  # H.264 with halved colour has even sides only
-        if picture.ndim == 2 and pixels != "gray":
+        pixels = self.encoding.pixels
+        if pixels == "pal8":
+            frame = _paletted(picture)
+        elif picture.ndim == 2 and pixels != "gray":
             frame = av.VideoFrame(picture.shape[1], picture.shape[0], pixels)
             luma, *chroma = (np.asarray(p).reshape(p.height, -1) for p in frame.planes)
             luma[:, : picture.shape[1]] = cv2.LUT(picture, _MASK_LEVELS)
@@ -116,15 +124,13 @@ class VideoWriter(ExitStack):
         codec = stream.codec_context
         codec.width, codec.height, codec.thread_type = frame.width, frame.height, "AUTO"
         stream.time_base = codec.time_base = self.time_base
-        codec.pix_fmt = frame.format.name if frame.format.name.startswith("yuv") else self.pixels
+        codec.pix_fmt = encoding.pixels
         codec.color_range = ColorRange.JPEG
-        if self.pixels.startswith("yuv"):
+        if encoding.pixels.startswith("yuv"):
             codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
             codec.color_range = ColorRange.MPEG
         if encoding is GIF or (encoding.for_watching and clip.start):
             self.zero = (frame.pts or 0) * self.time_base
-        if encoding is GIF:
-            self.palette = _palette_graph(frame)
         if clip.timecode and not clip.start and encoding.container == "mov":
             stream.metadata["timecode"] = clip.timecode
         if encoding.sound and clip.has_sound:
@@ -136,9 +142,6 @@ class VideoWriter(ExitStack):
         return stream
 
     def _encode(self, stream: av.VideoStream, frame: av.VideoFrame | None) -> None:
-        if frame is not None and self.palette:
-            self.palette.vpush(frame)
-            frame = self.palette.vpull()
         for packet in stream.encode(frame):
             packet.duration = -self.times.popleft() + self.times[0]
             self.container.mux(packet)
@@ -160,19 +163,10 @@ class VideoWriter(ExitStack):
             raise OutputError(f"{problem} ({error.strerror}); try another format") from error
 
 
-def _palette_graph(frame: av.VideoFrame) -> av.filter.Graph:
+def _paletted(picture: Array) -> av.VideoFrame:
     """A palette for each frame: one for the whole clip would mean holding the whole clip."""
-    graph = av.filter.Graph()
-    source = graph.add_buffer(
-        width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
-    )
-    split, sink = graph.add("split"), graph.add("buffersink")
-    choose = graph.add("palettegen", "stats_mode=single")
-    apply = graph.add("paletteuse", "new=1:dither=bayer:bayer_scale=4")
-    source.link_to(split)
-    split.link_to(apply, 0, 0)
-    split.link_to(choose, 1, 0)
-    choose.link_to(apply, 0, 1)
-    apply.link_to(sink)
-    graph.configure()
-    return graph
+    image = Image.fromarray(picture).quantize(255, Image.Quantize.FASTOCTREE)
+    colours = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+    palette = np.zeros((256, 4), np.uint8)
+    palette[: len(colours)] = np.roll(colours, 1, axis=1)  # PyAV takes ARGB
+    return av.VideoFrame.from_ndarray((np.array(image), palette), "pal8")  # type: ignore[arg-type]
