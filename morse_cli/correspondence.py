@@ -35,6 +35,11 @@ class View:
         grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
         return cls(colours, grey, 255 * np.sqrt(np.maximum(cv2.cornerMinEigenVal(grey, 3), 0)))
 
+    def gain_over(self, other: "View") -> float:
+        """How much brighter this view is exposed, within a factor of two."""
+        gain = np.median((self.grey[::4, ::4] + 1.0) / (other.grey[::4, ::4] + 1.0))
+        return float(np.clip(gain, 0.5, 2))
+
     def same_as(self, other: "View") -> bool:
         """True if no cell differs by more than compression does."""
         return cv2.norm(self.colours, other.colours, cv2.NORM_INF) <= 6
@@ -108,8 +113,7 @@ def match(source: View, target: View) -> Link:
         _per_thread.dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         _per_thread.dis.setFinestScale(0)
     # The flow's refinement step would read a change of exposure as motion.
-    gain = np.median((source.grey[::4, ::4] + 1.0) / (target.grey[::4, ::4] + 1.0))
-    a, b = source.grey, cv2.convertScaleAbs(target.grey, alpha=float(np.clip(gain, 0.5, 2)))
+    a, b = source.grey, cv2.convertScaleAbs(target.grey, alpha=source.gain_over(target))
     dis = _per_thread.dis
     return Link(source, target, dis.calc(a, b, None), dis.calc(b, a, None))
 

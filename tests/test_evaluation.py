@@ -58,7 +58,7 @@ def test_the_davis_layout_with_the_model_and_the_frozen_test(morse, tmp_path, st
 
 def test_the_benchmark_needs_no_data(morse, monkeypatch):
     monkeypatch.setattr(synthetic, "CLIPS_A_SETTING", 1)
-    scores = report(morse, "--fast")
+    scores = report(morse)
     assert list(scores) == ["synthetic", "static", "dynamic-static", "dynamic"]
     assert scores["dynamic"]["overall"]["J&F"] > 50
 

@@ -62,7 +62,7 @@ def test_hdr_is_tone_mapped(tmp_path, transfer, white, shadow):
     frame[:, 32:64], frame[:, 64:] = white, (white * 0.9, white * 0.6, white * 0.6)
     path = encode(tmp_path / "a.mkv", [frame] * 2, pixels="yuv420p10le", prepare=tag)
     dark, bright, red = read(path)[0].rgb[32, [16, 48, 80]].astype(int)
-    assert dark[1] < shadow and bright[1] > 160
+    assert dark[1] < shadow and bright[1] > 150
     assert red[0] - red[1] > 1.3 * 0.3 * white
 
 

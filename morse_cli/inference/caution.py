@@ -16,6 +16,11 @@ def peak_needed(epipolar_error_cells: float) -> float:
     return float(np.clip(150 * (epipolar_error_cells - 0.04), LEAST_PEAK, MOST_PEAK))
 
 
+def exposure_margin(gain: float) -> float:
+    """A large step in exposure also clips and shifts colours, which no single gain undoes."""
+    return 12 * max(0.0, abs(float(np.log(gain))) - 0.1)
+
+
 def tempered(logits: Array, epipolar_error_cells: float, margin: float) -> Array:
     """Take `margin` off, then push below zero each region that is nowhere sure.
 

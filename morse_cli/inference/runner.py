@@ -13,7 +13,7 @@ from torch import Tensor
 from morse_cli.correspondence import Link, fit_camera, to_key_frame
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.inference.caution import tempered
+from morse_cli.inference.caution import exposure_margin, tempered
 from morse_cli.inference.stopwatch import stage
 from morse_cli.model.decoder import Scene
 from morse_cli.model.device import autocast, fastest_precision
@@ -30,10 +30,11 @@ Out = TypeVar("Out")
 class Geometry:
     link: Link
     camera: Array
-    margin: float  # taken off the logits of a far target, whose chained matches are poorer
+    margin: float  # taken off the logits where the matches are poorer, as for a chained target
 
     @classmethod
     def of(cls, link: Link, margin: float = 0.0) -> "Geometry":
+        margin += exposure_margin(link.source.gain_over(link.target))
         return cls(link, fit_camera(link), margin)
 
     def temper(self, logits: Array) -> Array:
