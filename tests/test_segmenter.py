@@ -11,7 +11,6 @@ from media import overlap, scenery, slide
 from morse_cli import OptionError
 from morse_cli.frames import Frame
 from morse_cli.inference.timeline import Moment
-from morse_cli.rendering.lens import expose
 
 
 def masks(segmenter, frames, **more):
@@ -47,8 +46,9 @@ def test_camera_motion_cuts_and_whip_pans_are_not_motion(segmenter, staged, gran
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_flicker_and_an_exposure_step_are_not_motion(segmenter, staged, seed):
     (still,) = staged().frames([50])
-    frames = [cv2.convertScaleAbs(still, alpha=gain) for gain in (1, 1, 1, 0.7, 0.7, 0.7)]
-    frames = expose(np.random.default_rng(seed), frames, moving=False, wear=3)
+    rng = np.random.default_rng(seed)
+    gains = np.array([1.2, 1.2, 1.2, 0.7, 0.7, 0.7]) * rng.normal(1, 0.04, 6)
+    frames = [cv2.convertScaleAbs(gain * still + rng.normal(0, 5, still.shape)) for gain in gains]
     assert not np.any(masks(segmenter(), frames))
 
 
