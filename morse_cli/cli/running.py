@@ -26,19 +26,16 @@ class Run:
     json: Path | None
     workers: int | None
     cluster: str | None
+    summary: OwnFile | None = None
 
     def write(self, job: Job, out: Path) -> int:
         return self.conclude(self.perform(job, out))
 
     def perform(self, job: Job, out: Path | None, records: Path | None = None) -> Results:
         tasks = plan(job, self.settings, self.sources, out, self.overwrite, records)
-        self.summary = (
-            OwnFile(
-                self.json, self.sources, self.overwrite, tasks[0].record and tasks[0].record.parent
-            )
-            if self.json
-            else None
-        )
+        if self.json:
+            kept_in = tasks[0].record and tasks[0].record.parent
+            self.summary = OwnFile(self.json, self.sources, self.overwrite, kept_in)
         outcomes = {task.source: earlier for task in tasks if (earlier := task.finished())}
         for earlier in outcomes.values():
             if earlier.exit_code:

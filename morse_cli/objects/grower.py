@@ -7,7 +7,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge
+from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, regions_touching
 from morse_cli.inference.caution import CERTAIN
 from morse_cli.objects.identities import Identities
 from morse_cli.objects.sam import MASK_SIDE, Sam
@@ -18,9 +18,9 @@ SQUARE = (MASK_SIDE, MASK_SIDE)
 MOST_REGIONS = 8  # the largest in a frame; the rest stay as they are
 SMALLEST_REGION = 12  # cells
 LEAST_MOVING_SHARE = 0.03  # of an object, so that a speck does not grow into a wall
-LEAST_COVERED = 0.5
-LEAST_RATING, SURE_RATING = 0.5, 0.55
-POINTS, REGION_WEIGHT, FLOOR = 4, 0.5, 1
+LEAST_COVERED = 0.5  # of a region, by the object that it grows into
+LEAST_RATING = 0.5  # SAM's own estimate, which runs low for whole objects
+POINTS = 4
 LEAST_PEAK = 1.5  # a region that is barely over the threshold starts no object
 
 
@@ -47,7 +47,7 @@ def find_objects(mask: Mask, rgb: Array, sam: Sam, known: Sequence[Array] = ()) 
         region = pieces == piece
         if taken[region].mean() > 0.5 or logits[region].max() < LEAST_PEAK:
             continue
-        found = np.where(_widened(region, 3), logits, np.float32(-CERTAIN))
+        found = np.where(regions_touching(moving, region), logits, np.float32(-CERTAIN))
         if rank < MOST_REGIONS and areas[piece] >= SMALLEST_REGION:
             embedding = embedding or sam.embed(rgb)
             propose = partial(sam.propose, embedding)
@@ -79,13 +79,13 @@ def _grown(own: Array, moving: Array, propose: Propose) -> Array:
     if not usable.any():
         return own
     best = np.argmax(usable * covered * moves * ratings)
-    whole = usable & (ratings > SURE_RATING) & (covered > 0.8) & (area > 2 * area[best])
+    whole = usable & (covered > 0.8) & (area > 2 * area[best])
     # Walls and floors run along the picture's edges.
     whole &= inside[:, [0, -1]].mean((1, 2)) + inside[:, :, [0, -1]].mean((1, 2)) < 0.25
     if whole.any():
         return candidates[np.argmax(whole * area)]
     # Where SAM is unsure, as at a thin limb, the region tips the balance.
-    return candidates[best].clip(-CERTAIN, CERTAIN) + REGION_WEIGHT * own.clip(-FLOOR, CERTAIN)
+    return candidates[best].clip(-CERTAIN, CERTAIN) + own.clip(-1, CERTAIN) / 2
 
 
 def _found_again(expected: Array, moving: Array, propose: Propose) -> Array | None:
@@ -110,7 +110,3 @@ def _prompts(region: Array) -> tuple[Array, Array]:
         apart = np.linalg.norm(inner[:, None] - np.array(points), axis=-1).min(1)
         points.append(inner[(apart * depth[tuple(inner.T)] ** 0.5).argmax()])
     return np.array(points)[None, :, ::-1], np.array([[x, y, x + width, y + height]])
-
-
-def _widened(region: Array, side: int) -> Array:
-    return cv2.dilate(region.view(np.uint8), np.ones((side, side), np.uint8)) > 0
