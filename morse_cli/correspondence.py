@@ -28,12 +28,21 @@ class View:
     colours: Array  # [h, w, 3] uint8
     grey: Array  # [h, w] uint8
     texture: Array  # [h, w] float32: gradient strength in the weakest direction, in grey levels
+    sharp: Array  # [H, W] uint8: grey, at the full working size
 
     @classmethod
     def of(cls, rgb: Array) -> "View":
         colours = resize(rgb, (rgb.shape[0] // 2, rgb.shape[1] // 2))
         grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
-        return cls(colours, grey, 255 * np.sqrt(np.maximum(cv2.cornerMinEigenVal(grey, 3), 0)))
+        texture = 255 * np.sqrt(np.maximum(cv2.cornerMinEigenVal(grey, 3), 0))
+        return cls(colours, grey, texture, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
+
+    @cached_property
+    def slopes(self) -> list[Array]:
+        """[H, W] gradients a cell, x and y. Then their products xx, xy and yy, [H/4, W/4]."""
+        x, y = (cv2.Sobel(self.sharp, cv2.CV_32F, *order, ksize=1) for order in ((1, 0), (0, 1)))
+        patches_hw = (x.shape[0] // 4, x.shape[1] // 4)
+        return [x, y, *(resize(product, patches_hw) for product in (x * x, x * y, y * y))]
 
     def gain_over(self, other: "View") -> float:
         """How much brighter this view is exposed, within a factor of two."""
@@ -57,6 +66,10 @@ class Link:
     @property
     def reverse(self) -> "Link":
         return Link(self.target, self.source, self.backward, self.forward)
+
+    @cached_property
+    def gain(self) -> float:
+        return self.source.gain_over(self.target)
 
     @cached_property
     def round_trip(self) -> Array:

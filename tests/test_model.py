@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,8 @@ from media import scenery, slide
 from safetensors.torch import load_file, save_file
 
 from morse_cli import MorseError
-from morse_cli.correspondence import View, fit_camera, match
+from morse_cli.correspondence import View, match
+from morse_cli.inference.runner import Geometry
 from morse_cli.model import checkpoint
 from morse_cli.model.config import BACKBONE, CONFIGS, ModelConfig
 from morse_cli.model.evidence import Matches, evidence_field
@@ -17,8 +19,10 @@ from morse_cli.weights import model_folder, shipped
 
 def inputs(first, second):
     link = match(View.of(first), View.of(second))
+    geometry = Geometry.of(link)
     arrays = [link.forward, link.backward], [link.source.texture, link.target.texture]
-    matches = Matches(*(torch.tensor(np.array(a)) for a in (*arrays, fit_camera(link))))
+    arrays += (geometry.camera, geometry.fine)
+    matches = Matches(*(torch.tensor(np.array(a)) for a in arrays))
     return as_pictures(torch.tensor(np.array([first, second]))), matches
 
 
@@ -89,11 +93,30 @@ def test_a_checkpoint_carries_its_config(tmp_path):
     assert shipped().stat().st_size < 20e6
 
 
+def test_a_format_1_checkpoint_opens_and_gains_the_second_look_unchanged(tmp_path):
+    config = {
+        "vit_pretrained": True, "vit_width": 384, "vit_depth": 8, "vit_scale": 0.875,
+        "widths": [16, 24, 48, 96], "joint_width": 96, "joint_depth": 2, "joint_pool": 2,
+        "query_width": 32, "cross_blocks": 4, "evidence": True, "camera_head": True,
+    }  # fmt: skip
+    tensors = {name: t for name, t in load_file(shipped()).items() if ".fine." not in name}
+    header = json.dumps({"format": 1, "config": config, "steps": 10500})
+    save_file(tensors, tmp_path / "old", {"morse": header})
+    old = checkpoint.load(tmp_path / "old").eval()
+    torch.testing.assert_close({name: old.state_dict()[name] for name in tensors}, tensors)
+
+    grown = checkpoint.build(replace(old.config, scrutiny=True)).eval()
+    checkpoint.adopt(grown, tmp_path / "old")
+    torch.testing.assert_close(scene_of(grown).draft, scene_of(old).draft, atol=1e-4, rtol=0)
+    with pytest.raises(MorseError, match="another model"):
+        checkpoint.adopt(Morse(ModelConfig(vit_depth=0)), tmp_path / "old")
+
+
 def test_bad_checkpoints_are_named(tmp_path, model):
     whole = shipped().read_bytes()
     save_file(load_file(shipped()), tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(whole[: len(whole) // 2])
-    (tmp_path / "newer").write_bytes(whole.replace(b'format\\": 1', b'format\\": 9'))
+    (tmp_path / "newer").write_bytes(whole.replace(b'format\\": 2', b'format\\": 9'))
     (tmp_path / "untrained").write_bytes(checkpoint.serialise(model, steps=0))
     words = {
         "foreign": "not a morse",

@@ -68,6 +68,46 @@ def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch
     )
 
 
+def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
+    recipe = Recipe.read(data / "recipe.toml")
+    learner = Learner(recipe, torch.device("cpu"), None)
+    learner.step = 3
+    learner.save(tmp_path)
+    saved, *rest = torch.load(tmp_path / "state.pt")
+    del saved["start"], saved["vivid"], saved["keep"], saved["model"]["scrutiny"]
+    torch.save((saved, *rest), tmp_path / "state.pt")
+    assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
+
+
+def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path, monkeypatch):
+    text = RECIPE.replace("fresh = 1", "fresh = 0\nvivid = 0.7").replace("pasted", "sway")
+    (tmp_path / "tuning.toml").write_text(text.replace("vit_depth", "scrutiny = true, vit_depth"))
+    command = ["train", data, "--loaders", "0", "--device", "cpu"]
+    assert morse(*command, "--recipe", data / "recipe.toml", "-o", "first").code == 0
+    start = "first/morse.safetensors"
+    assert morse(*command, "--start", start, "-o", "other").refused(1, "another model")
+
+    command += ["--recipe", "tuning.toml", "--start", start]
+    assert morse(*command, "-o", "whole").code == 0
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    recipe = replace(Recipe.read(tmp_path / "tuning.toml"), start=start)
+    assert len(list(islice(loop.train(recipe, data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
+    assert morse(*command, "-o", "broken").code == 0
+
+    first, whole, broken = (
+        load_file(f"{r}/morse.safetensors") for r in ("first", "whole", "broken")
+    )
+    torch.testing.assert_close(whole, broken)
+    changed = {name.split(".")[0] for name in first if not first[name].equal(whole[name])}
+    assert changed == {"pair_encoder", "decoder", "camera_head"}
+    assert whole["pair_encoder.fine.terms.0.weight"].any()
+
+    assert not list(loop.train(replace(recipe, keep=0.5), data, tmp_path / "whole", "cpu", 0, None))
+    blended = load_file("whole/morse.safetensors")
+    for name in first:
+        torch.testing.assert_close(2 * blended[name], first[name] + whole[name])
+
+
 @pytest.mark.parametrize("config", ["small", "paper"])
 def test_the_loss_falls_and_every_weight_learns(data, config):
     recipe = replace(Recipe.read(data / "recipe.toml"), steps=30, mix={"world": 1, "moving": 1})
@@ -81,7 +121,7 @@ def test_the_loss_falls_and_every_weight_learns(data, config):
         }
         recipe = replace(recipe, model=replace(CONFIGS["paper"], widths=(8, 16, 16, 16), **thin))
     learner = Learner(recipe, torch.device("cpu"), None)
-    batch = next(loop.batches(recipe, Footage(data, recipe), learner.device, 0, 0))
+    batch = next(loop.batches(learner, Footage(data, recipe), 0))
     losses = [sum(learner.learn(batch).values()) for _ in range(15)]
     assert losses[-1] < 0.85 * losses[0]
     assert all(parameter.grad is not None for parameter in learner.trained)
@@ -116,7 +156,8 @@ def test_two_processes_under_torchrun(data, tmp_path):
     )
 
 
-def test_the_shipped_recipe_holds_out_the_clips_that_are_judged_by_eye():
-    recipe = Recipe.read(shipped("recipe.toml"))
+@pytest.mark.parametrize("name", ["recipe.toml", "tuning.toml"])
+def test_the_shipped_recipes_hold_out_the_clips_that_are_judged_by_eye(name):
+    recipe = Recipe.read(shipped(name))
     assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
-    assert recipe.model == CONFIGS["small"]
+    assert recipe.model == replace(CONFIGS["small"], scrutiny=name == "tuning.toml")

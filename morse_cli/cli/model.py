@@ -148,6 +148,9 @@ def train(
     recipe: Annotated[
         Path | None, Option(help="A TOML recipe.", show_default="the shipped weights'")
     ] = None,
+    start: Annotated[
+        Path | None, Option(help="Weights to tune, in place of starting from nothing.")
+    ] = None,
     steps: Annotated[int | None, Option(help="In place of the recipe's.", min=1)] = None,
     seed: Annotated[int | None, Option(help="In place of the recipe's.", min=0)] = None,
     loaders: Annotated[
@@ -159,7 +162,8 @@ def train(
     """Train weights from a recipe: seeded, resumable, and under torchrun too."""
     from morse_cli.training.recipe import Recipe
 
-    chosen = Recipe.read(recipe or shipped("recipe.toml"))
+    chosen = Recipe.read(recipe or shipped("tuning.toml" if start else "recipe.toml"))
+    chosen = replace(chosen, start=str(start)) if start else chosen
     chosen = replace(
         chosen, steps=steps or chosen.steps, seed=chosen.seed if seed is None else seed
     )

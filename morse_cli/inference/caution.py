@@ -8,12 +8,13 @@ import numpy as np
 from morse_cli.frames import Array, regions_touching
 
 CERTAIN = 10.0  # logits are kept within this of zero
-LEAST_PEAK, MOST_PEAK = 2.5, 5.0
+LEAST_PEAK, MOST_PEAK = 2.5, 7.0
+CHAINED_MARGIN = 2.0  # a chain gathers the errors of its links, and a standing person's sway
 
 
 def peak_needed(epipolar_error_cells: float) -> float:
     """Where even the still world's matches stray from their lines, a stray match proves less."""
-    return float(np.clip(150 * (epipolar_error_cells - 0.04), LEAST_PEAK, MOST_PEAK))
+    return float(np.clip(200 * (epipolar_error_cells - 0.04), LEAST_PEAK, MOST_PEAK))
 
 
 def exposure_margin(gain: float) -> float:

@@ -49,7 +49,7 @@ def find_regions(
         if settings.granularity == Granularity.UNION:
             from morse_cli.inference.union import unite
 
-            results = unite(scored, runner, threads)
+            results = unite(scored, runner, threads, settings.cutoff)
         else:
             results = ((item.moment.stamps, item.logits) for item in scored)
         for stamps, logits in results:

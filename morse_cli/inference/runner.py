@@ -21,6 +21,7 @@ from morse_cli.model.evidence import Matches
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import centres, narrow_weights
 from morse_cli.model.network import Morse, as_pictures
+from morse_cli.scrutiny import scrutinise
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -30,12 +31,14 @@ Out = TypeVar("Out")
 class Geometry:
     link: Link
     camera: Array
+    fine: tuple[Array, ...]  # the second look, in both directions
     margin: float  # taken off the logits where the matches are poorer, as for a chained target
 
     @classmethod
     def of(cls, link: Link, margin: float = 0.0) -> "Geometry":
-        margin += exposure_margin(link.source.gain_over(link.target))
-        return cls(link, fit_camera(link), margin)
+        camera = fit_camera(link)
+        fine = tuple(map(scrutinise, (link, link.reverse), camera))
+        return cls(link, camera, fine, margin + exposure_margin(link.gain))
 
     def temper(self, logits: Array) -> Array:
         return tempered(logits, self.camera[0, -1], self.margin)
@@ -110,6 +113,7 @@ class Runner:
             self._upload([link.forward for link in links]),
             self._upload([link.source.texture for link in links]),
             self._upload([g.camera[side] for side in (0, 1) for g in geometry]),
+            self._upload([g.fine[side] for side in (0, 1) for g in geometry]),
         )
         return self.model.relate(
             Features(*map(torch.cat, zip(*first, *second, strict=True))), matches

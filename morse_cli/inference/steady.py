@@ -12,7 +12,7 @@ from morse_cli.inference.caution import CERTAIN
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.window import Scored
 
-NEIGHBOUR_WEIGHT = 0.7
+NEIGHBOUR_WEIGHT = 1.2
 
 
 def with_neighbours(stream: Iterable[Scored]) -> Iterator[tuple[Scored, dict[int, Array]]]:

@@ -9,7 +9,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
 from tempfile import TemporaryFile
 from threading import Lock
@@ -30,6 +30,7 @@ KEY_SECONDS = Fraction(1, 4)
 LEVELS = 3  # far targets on each side, at distances that grow by a constant factor
 LONGEST_CHAIN = 16  # keys
 FAR_BONUS = 1.0  # on the logits, as two keys must agree and that already quiets them
+FAINT = -2.0  # far logits below this, and below the cutoff, are not worth carrying
 SHARED_VIEW = 0.5  # the share of cells that must be tracked for a far pair to count
 
 
@@ -102,10 +103,12 @@ class Shot:
                 logits = np.maximum(logits, self.runner.score([pair])[0][0])
         return logits
 
-    def finish(self, item: tuple[int, dict[int, Array]]) -> tuple[list[Stamp], Array]:
+    def finish(
+        self, item: tuple[int, dict[int, Array]], cutoff: float
+    ) -> tuple[list[Stamp], Array]:
         number, verdicts = item
         stamps, rgb, logits = self.load(number)
-        if min(verdict.max() for verdict in verdicts.values()) > -2:
+        if min(verdict.max() for verdict in verdicts.values()) > min(FAINT, cutoff):
             view = View.of(rgb)
             carried = [
                 pull(far, match(view, self.view(key)).forward) for key, far in verdicts.items()
@@ -113,7 +116,7 @@ class Shot:
             logits = np.maximum(logits, np.min(carried, 0))
         return stamps, logits
 
-    def results(self, threads: int) -> Iterator[tuple[list[Stamp], Array]]:
+    def results(self, threads: int, cutoff: float) -> Iterator[tuple[list[Stamp], Array]]:
         def items() -> Iterator[tuple[int, dict[int, Array]]]:
             judged = ordered_map(self.judge, range(len(self.keys)), threads)
             verdicts = {0: next(judged)}
@@ -122,11 +125,11 @@ class Shot:
                 yield from ((number, verdicts) for number in range(first, following))
             yield self.keys[-1], verdicts
 
-        return ordered_map(self.finish, items(), threads)
+        return ordered_map(partial(self.finish, cutoff=cutoff), items(), threads)
 
 
 def unite(
-    stream: Iterable[Scored], runner: Runner, threads: int
+    stream: Iterable[Scored], runner: Runner, threads: int, cutoff: float
 ) -> Iterator[tuple[list[Stamp], Array]]:
     shot, reach = 0, -1
 
@@ -139,4 +142,4 @@ def unite(
 
     for _, frames in groupby(stream, shot_of):
         with TemporaryFile(prefix="morse-") as file:
-            yield from Shot(frames, file, runner).results(threads)
+            yield from Shot(frames, file, runner).results(threads, cutoff)

@@ -10,7 +10,7 @@ import numpy as np
 
 from morse_cli.correspondence import Link, chain
 from morse_cli.frames import Array
-from morse_cli.inference.caution import CERTAIN
+from morse_cli.inference.caution import CERTAIN, CHAINED_MARGIN
 from morse_cli.inference.features import FeatureStore, Slot, slots
 from morse_cli.inference.runner import Geometry, Runner
 from morse_cli.inference.stopwatch import stage
@@ -108,4 +108,4 @@ def _in_order(path: Path) -> Path:
 
 @stage("evidence")
 def _fit(links: list[Link]) -> Geometry:
-    return Geometry.of(chain(links), margin=min(len(links) - 1, 2))
+    return Geometry.of(chain(links), margin=CHAINED_MARGIN * (len(links) > 1))

@@ -1,7 +1,7 @@
 """Checkpoints that describe themselves, and the pretrained backbone that completes them."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -12,7 +12,7 @@ from morse_cli.model.config import BACKBONE, ModelConfig
 from morse_cli.model.network import Morse
 from morse_cli.weights import model_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no `scrutiny` in its config, and reads as without it
 
 
 def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
@@ -38,10 +38,10 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["morse"])
-        if header["format"] != FORMAT_VERSION:
+        if header["format"] not in (1, FORMAT_VERSION):
             raise MorseError(
                 f"{path}: checkpoint format {header['format']}, but this morse reads "
-                f"format {FORMAT_VERSION}; upgrade morse"
+                f"up to format {FORMAT_VERSION}; upgrade morse"
             )
         if not header["steps"]:
             raise MorseError(f"{path}: these weights are untrained")
@@ -57,6 +57,14 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise MorseError(f"{path}: damaged, or not a morse checkpoint") from error
     return model
+
+
+def adopt(model: Morse, path: Path, backbone: Path | None = None) -> None:
+    """Give `model` the weights at `path`, which may lack the second look but no other part."""
+    trained = load(path, backbone)
+    if model.config not in (trained.config, replace(trained.config, scrutiny=True)):
+        raise MorseError(f"{path}: these weights are of another model than the recipe's")
+    model.load_state_dict(trained.state_dict(), strict=False)
 
 
 def _own_names(model: Morse) -> set[str]:

@@ -22,6 +22,7 @@ class ModelConfig:
     query_width: int = 32
     cross_blocks: int = 4
     evidence: bool = True
+    scrutiny: bool = False  # the second look's channels, which tuning adds
     camera_head: bool = True
 
     def __post_init__(self) -> None:

@@ -16,6 +16,7 @@ class Matches(NamedTuple):
     flow: Tensor  # [2N, h, w, 2] in cells
     texture: Tensor  # [2N, h, w]
     camera: Tensor  # [2N, 22], see correspondence.fit_camera
+    fine: Tensor  # [2N, H/4, W/4, C], see scrutiny.scrutinise
 
 
 def opposite(both: Tensor) -> Tensor:

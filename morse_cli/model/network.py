@@ -57,11 +57,13 @@ class Morse(nn.Module):
 
     def relate(self, views: Features, matches: Matches | None) -> Scene:
         """Rows i and N + i of `views` are a pair. Each is the source once, in the same order."""
-        evidence, finest = None, [views.stride2]
+        evidence, fine, finest = None, None, [views.stride2]
         if self.config.evidence and matches:
             evidence = evidence_field(views.colours, matches)
             finest.append(evidence)
-        return self.decoder.prepare(finest, self.pair_encoder(views, evidence))
+        if self.config.scrutiny and matches:
+            fine = matches.fine.permute(0, 3, 1, 2).float()
+        return self.decoder.prepare(finest, self.pair_encoder(views, evidence, fine))
 
     def for_inference(self) -> "Morse":
         self.eval().requires_grad_(False)

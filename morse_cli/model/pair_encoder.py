@@ -9,12 +9,34 @@ from morse_cli.model.config import ModelConfig
 from morse_cli.model.evidence import CHANNELS
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import Block, Conv, Position, centres, resample, to_level, to_tokens
+from morse_cli.scrutiny import FINE_CHANNELS
 
 
 class Pyramid(NamedTuple):
     levels: list[Tensor]  # strides 4, 8 and 16
     coarsest: Tensor
     camera_token: Tensor  # [2N, C]
+
+
+class FineBranch(nn.Module):
+    """The second look, as terms to add at strides 4, 8 and 16.
+
+    They start at zero, so that adding the branch to trained weights changes nothing at first.
+    """
+
+    def __init__(self, c4: int, c8: int, c16: int) -> None:
+        super().__init__()
+        self.read = nn.Conv2d(FINE_CHANNELS, c4, 1)
+        self.to8, self.to16 = nn.Conv2d(c4, c8, 2, 2), nn.Conv2d(c8, c16, 2, 2)
+        self.terms = nn.ModuleList(nn.Conv2d(c, c, 1, bias=False) for c in (c4, c8, c16))
+        for weight in self.terms.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, fine: Tensor) -> list[Tensor]:
+        x4 = self.read(fine).relu_()
+        x8 = self.to8(x4).relu_()
+        levels = x4, x8, self.to16(x8).relu_()
+        return [term(level) for term, level in zip(self.terms, levels, strict=True)]
 
 
 class PairEncoder(nn.Module):
@@ -25,6 +47,7 @@ class PairEncoder(nn.Module):
         _, c4, c8, c16 = config.widths
         joint = config.joint_width
         self.evidence = Conv(CHANNELS, c4, 2, 2) if config.evidence else None
+        self.fine = FineBranch(c4, c8, c16) if config.scrutiny else None
         self.down4 = Conv(c4, c4)
         self.to8, self.down8 = Conv(c4, c8, 3, 2), Conv(c8, c8)
         self.to16, self.mix16, self.down16 = (
@@ -44,7 +67,7 @@ class PairEncoder(nn.Module):
         self.from16, self.up8 = Conv(c16, c8, 1), Conv(c8, c8)
         self.from8, self.up4 = Conv(c8, c4, 1), Conv(c4, c4)
 
-    def forward(self, views: Features, evidence: Tensor | None) -> Pyramid:
+    def forward(self, views: Features, evidence: Tensor | None, fine: Tensor | None) -> Pyramid:
         def among_alike(level: Tensor) -> Tensor:
             return to_level(views.likeness @ to_tokens(level), level.shape[-2:])
 
@@ -53,9 +76,10 @@ class PairEncoder(nn.Module):
             # This only moves the channels last, which BLAS does three times as fast as a copy.
             turned = evidence.flatten(2).mT @ torch.eye(CHANNELS, device=evidence.device)
             x4 = x4 + self.evidence(to_level(turned, evidence.shape[-2:]))
-        x4 = self.down4(x4)
-        x8 = self.down8(self.to8(x4) + views.stride8)
-        x16 = self.to16(x8)
+        fine4, fine8, fine16 = self.fine(fine) if self.fine else (0, 0, 0)
+        x4 = self.down4(x4 + fine4)
+        x8 = self.down8(self.to8(x4) + views.stride8 + fine8)
+        x16 = self.to16(x8) + fine16
         x16 = self.mix16(torch.cat([x16, among_alike(x16), views.stride16], 1))
         x16 = x16 + self.down16(x16)
 

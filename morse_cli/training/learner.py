@@ -3,7 +3,7 @@
 import io
 import math
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from morse_cli.errors import MorseError, OutputError
 from morse_cli.model import checkpoint
+from morse_cli.model.config import ModelConfig
 from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.layers import narrow_weights
 from morse_cli.model.network import Morse
@@ -19,6 +20,7 @@ from morse_cli.outputs.staging import Destination, write_whole
 from morse_cli.training.losses import batch_losses
 from morse_cli.training.recipe import Recipe
 from morse_cli.training.samples import Sample
+from morse_cli.training.tuning import freeze_frames, tuning_losses, with_tokens
 
 
 class Learner:
@@ -28,6 +30,9 @@ class Learner:
         torch.manual_seed(recipe.seed)
         self.recipe, self.device, self.step = recipe, device, 0
         self.model = checkpoint.build(recipe.model, backbone).to(device)
+        if recipe.start:
+            checkpoint.adopt(self.model, Path(recipe.start), backbone)
+            freeze_frames(self.model)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = deepcopy(self.model)
         self.trained = [p for p in self.model.parameters() if p.requires_grad]
@@ -52,6 +57,12 @@ class Learner:
         if self.model.vit is not None and recipe.model.vit_pretrained:
             narrow_weights(self.model.vit, self.precision)
         self.averaged, self.current = (_changing(model) for model in (self.average, self.model))
+        self.first = [tensor.clone() for tensor in self.current] if recipe.keep else []
+
+    def prepare(self, samples: Sample) -> Sample:
+        """Work out once what no step will change."""
+        with autocast(self.device, self.precision):
+            return with_tokens(self.model, samples) if self.recipe.start else samples
 
     def learn(self, batch: Sample) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
@@ -61,7 +72,8 @@ class Learner:
             / 2
         )
         with autocast(self.device, self.precision):
-            losses = batch_losses(self.model, batch, self.recipe.queries)
+            measure = tuning_losses if self.recipe.start else batch_losses
+            losses = measure(self.model, batch, self.recipe.queries)
         self.model.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         if dist.is_initialized():
@@ -83,6 +95,8 @@ class Learner:
         torch.save((asdict(self.recipe), *parts), state)
         write_whole(Destination(folder / "state.pt", overwrite=True), state.getvalue())
         shipped = deepcopy(self.average)
+        if self.first:
+            torch._foreach_lerp_(_changing(shipped), self.first, self.recipe.keep)
         shipped.decoder.shift(self.recipe.bias)
         weights = checkpoint.serialise(shipped, self.step)
         write_whole(Destination(folder / "morse.safetensors", overwrite=True), weights)
@@ -92,7 +106,9 @@ class Learner:
             recipe, self.step, current, averaged, states = torch.load(path, self.device)
         except Exception as error:  # unpickling can fail in any way
             raise MorseError(f"{path}: damaged, or not a training state") from error
-        if recipe | {"bias": self.recipe.bias} != asdict(self.recipe):
+        # Keys that the state does not know of were at their defaults.
+        saved = Recipe(**recipe | {"model": ModelConfig(**recipe["model"])})
+        if replace(saved, keep=self.recipe.keep, bias=self.recipe.bias) != self.recipe:
             raise OutputError(f"{path.parent}: holds a run of another recipe; choose another --out")
         with torch.no_grad():
             torch._foreach_copy_(self.current + self.averaged, current + averaged)

@@ -34,8 +34,8 @@ class Replay:
     """The latest samples, on the device. Making one costs far more than training on it."""
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
-        self.chunks = max(1, recipe.replay // recipe.fresh)
+        self.recipe, self.device, self.size = recipe, device, recipe.fresh or 1
+        self.chunks = max(1, recipe.replay // self.size)
         self.store: list[Tensor] = []
 
     def put(self, chunk: int, samples: Sample) -> None:
@@ -45,20 +45,21 @@ class Replay:
             kept[chunk % self.chunks].copy_(new, non_blocking=True)
 
     def draw(self, latest_chunk: int) -> Sample:
-        held = min(latest_chunk + 1, self.chunks) * self.recipe.fresh
+        held = min(latest_chunk + 1, self.chunks) * self.size
         rows = torch.randint(held, (self.recipe.batch,), device=self.device)
         return Sample(*(kept.flatten(0, 1)[rows] for kept in self.store))
 
 
-def batches(
-    recipe: Recipe, footage: Footage, device: torch.device, first_step: int, workers: int
-) -> Iterator[Sample]:
-    """The batch of each step from `first_step` on, whether or not the earlier steps were run."""
+def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Sample]:
+    """The batch of each step that is left, whether or not this process ran the earlier ones."""
+    recipe, device, first_step = learner.recipe, learner.device, learner.step
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     replay = Replay(recipe, device)
-    lead = min(replay.chunks, math.ceil(4 * recipe.batch / recipe.fresh)) - 1
-    chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
-    numbers = [[(c * recipe.fresh + i) * ranks + rank for i in range(recipe.fresh)] for c in chunks]
+    lead, chunks = replay.chunks - 1, range(replay.chunks)  # one fixed set, made before any step
+    if recipe.fresh:
+        lead = min(lead, math.ceil(4 * recipe.batch / recipe.fresh) - 1)
+        chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
+    numbers = [[(c * replay.size + i) * ranks + rank for i in range(replay.size)] for c in chunks]
     loader = DataLoader(
         Samples(recipe, footage),
         batch_sampler=numbers,
@@ -66,11 +67,13 @@ def batches(
         pin_memory=device.type == "cuda",
         worker_init_fn=_yield_to_the_loop,
     )
-    for chunk, samples in zip(chunks, loader, strict=True):
-        replay.put(chunk, samples)
-        if chunk >= first_step + lead:
-            torch.manual_seed(hash((recipe.seed, rank, chunk)))
-            yield replay.draw(chunk)
+    made, latest = zip(chunks, loader, strict=True), -1
+    for due in range(first_step + lead, recipe.steps + lead):
+        while latest < min(due, chunks[-1]):
+            latest, samples = next(made)
+            replay.put(latest, learner.prepare(samples))
+        torch.manual_seed(hash((recipe.seed, rank, due)))
+        yield replay.draw(due)
 
 
 def train(
@@ -101,7 +104,7 @@ def train(
         raise OutputError(f"{out}: already holds weights; choose another --out")
     footage, saved = Footage(data, recipe), monotonic()
     if learner.step < recipe.steps:
-        for batch in batches(recipe, footage, device, learner.step, workers):
+        for batch in batches(learner, footage, workers):
             losses = learner.learn(batch)
             if leads and monotonic() - saved > SAVE_SECONDS:
                 learner.save(out)

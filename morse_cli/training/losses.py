@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from morse_cli.model.decoder import UNSURE
+from morse_cli.model.decoder import UNSURE, Scene
 from morse_cli.model.evidence import Matches
 from morse_cli.model.frame_encoder import CODE_WIDTH
 from morse_cli.model.layers import to_tokens
@@ -77,35 +77,51 @@ def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]
         split = per_frame.unflatten(0, (count, 3))
         return torch.cat([split[:, source] for source in SOURCES])
 
-    flow, camera, labels, poses = (part.transpose(0, 1).flatten(0, 1) for part in batch[-4:])
-    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera)
+    flow, camera, fine, labels, poses = (part.transpose(0, 1).flatten(0, 1) for part in batch[-5:])
+    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera, fine)
     scene = model.relate(features._make(map(by_source, features)), matches)
-
-    moving, known = (labels == Label.MOVING).float(), (labels != Label.UNKNOWN).float()
-    height, width = labels.shape[1:]
-    pixels = sample_queries(labels, scene.draft, queries)
-    where = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], -1)
-    logits = model.decoder(scene, 2 * where - 1).float()
-    asked = (part.flatten(1).gather(1, pixels) for part in (moving, known))
-    by_sample = (x.unflatten(0, (6, count)).transpose(0, 1).flatten(1) for x in (logits, *asked))
-
-    truth, decided = F.avg_pool2d(moving[:, None], 2), -F.max_pool2d(-known[:, None], 2)
+    losses = pair_losses(model, scene, labels, poses, count, queries)
 
     def over_targets(per_pair: Tensor) -> Tensor:
         split = per_pair.unflatten(0, (6, count))
         return torch.cat([torch.maximum(split[a], split[b]) for a, b in _OWN_PAIRS])
 
+    truth, decided = _in_cells(labels)
     any_truth = over_targets(truth)
     all_decided = torch.maximum(-over_targets(-decided), any_truth.floor())
-    losses = {
-        "query": 3.0 * mask_loss(*by_sample),
-        "pair": 1.5 * draft_loss(scene.draft, truth, decided),
-        # Equation 1's maximum collects every pair's false alarms, so it is trained too.
-        "window": 3.0 * draft_loss(over_targets(scene.draft), any_truth, all_decided),
-    }
+    # Equation 1's maximum collects every pair's false alarms, so it is trained too.
+    losses["window"] = 3.0 * draft_loss(over_targets(scene.draft), any_truth, all_decided)
     if model.vit is not None:
         losses["carry"] = 2.0 * carry_loss(weights, key_tokens, own_tokens)
+    return losses
+
+
+def pair_losses(
+    model: Morse, scene: Scene, labels: Tensor, poses: Tensor, count: int, queries: int
+) -> dict[str, Tensor]:
+    """For directed pairs of `count` samples, in pair-major order."""
+    height, width = labels.shape[1:]
+    pixels = sample_queries(labels, scene.draft, queries)
+    where = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], -1)
+    logits, asked = model.decoder(scene, 2 * where - 1), labels.flatten(1).gather(1, pixels)
+    by_sample = (
+        x.float().unflatten(0, (-1, count)).transpose(0, 1).flatten(1)
+        for x in (logits, asked == Label.MOVING, asked != Label.UNKNOWN)
+    )
+    losses = {
+        "query": 3.0 * mask_loss(*by_sample),
+        "pair": 1.5 * draft_loss(scene.draft, *_in_cells(labels)),
+    }
     if model.camera_head is not None:
         error = (model.camera_head(scene.camera_token).float() - poses).abs().sum(1)
         losses["camera"] = 0.03 * (error * (poses[:, -1] > 0)).mean()
     return losses
+
+
+def _in_cells(labels: Tensor) -> tuple[Tensor, Tensor]:
+    """[N, 1, h, w] each: the share of a cell that moves, and whether all of it has a label."""
+    moving, unknown = (
+        F.avg_pool2d((labels[:, None] == label).float(), 2)
+        for label in (Label.MOVING, Label.UNKNOWN)
+    )
+    return moving, (unknown == 0).float()

@@ -15,12 +15,15 @@ class Recipe:
     size_hw: tuple[int, int]
     steps: int
     batch: int  # samples a step; each is three frames and their six directed pairs
-    fresh: int  # new samples a step; the rest of a batch is replayed
+    fresh: int  # new samples a step; the rest of a batch is replayed. 0 keeps one fixed set.
     replay: int  # how many of the latest samples are kept for that
     learning_rate: float
     weight_decay: float
     queries: int
     mix: dict[str, float]  # the share of each kind of sample
+    start: str | None = None  # weights to tune; without them, training begins from nothing
+    vivid: float = 0.0  # the share of rendered scenes that are finely textured, and slow
+    keep: float = 0.0  # the share of the starting weights in the saved ones
     bias: float = 0.0  # added to every logit of the saved weights
     held_out: list[str] = field(default_factory=list)  # clips, by stem, never to train on
     vehicles: list[str] = field(default_factory=list)  # clips whose subjects are cast as traffic

@@ -14,15 +14,17 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from morse_cli.correspondence import CARRY_SHARE, Link, View, chain, fit_camera, match, to_key_frame
-from morse_cli.frames import Array, connected_regions, enlarge
+from morse_cli.frames import Array, connected_regions, enlarge, resize
 from morse_cli.model.network import POSE_NUMBERS
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
 from morse_cli.rendering.lens import Lens, expose
 from morse_cli.rendering.props import log_uniform
 from morse_cli.rendering.scenes import Stage
+from morse_cli.scrutiny import scrutinise
 from morse_cli.training.footage import Footage, difference, pick, recolour
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.vivid import Vivid
 
 # The six directed pairs of frames 0, 1 and 2: three pairs, then the same three reversed.
 SOURCES = (0, 1, 0, 1, 2, 2)
@@ -35,8 +37,10 @@ class Sample(NamedTuple):
     texture: Tensor  # [3, h, w]
     keys: Tensor  # [3]: whose ViT tokens each frame uses
     to_key: Tensor  # [3, H/16, W/16, 3]
+    tokens: Tensor  # [3, C, H/16, W/16]: those tokens, once tuning has filled them in
     flow: Tensor  # [6, h, w, 2]
     camera: Tensor  # [6, 22]
+    fine: Tensor  # [6, H/4, W/4, C] float16; empty for a model that does not read it
     labels: Tensor  # [6, H, W] uint8
     poses: Tensor  # [6, 7]; zero where unknown
 
@@ -59,6 +63,7 @@ class Samples(Dataset[Sample]):
             "photo": partial(self._rendered, Stage.photo_scene),
             "crowd": partial(self._rendered, Stage.crowd_scene),
             "gesture": partial(self._rendered, Stage.gesture_scene),
+            "sway": self._swaying,
             "walk": partial(self._rendered, Stage.walk_scene),
             "world": partial(self._rendered, Stage.world_scene),
             "street": partial(self._rendered, Stage.street_scene),
@@ -95,13 +100,18 @@ class Samples(Dataset[Sample]):
         for (source, target), link in zip(PAIRS, links, strict=True):
             if target == key and not take.leaps and link.tracked_share > CARRY_SHARE:
                 keys[source], to_key[source] = key, to_key_frame(link, self.recipe.size_hw)
+        fine = np.empty((6, 0), np.float16)
+        if self.recipe.model.scrutiny:
+            fine = np.array(list(map(scrutinise, links, cameras)), np.float16)
         arrays = (
             [pictures[frame] for frame in kept],
             [views[frame].texture for frame in kept],
             keys,
             to_key,
+            np.empty(0),
             [link.forward for link in links],
             cameras,
+            fine,
             labels,
             np.zeros((6, POSE_NUMBERS), np.float32) if take.poses is None else take.poses,
         )
@@ -110,8 +120,38 @@ class Samples(Dataset[Sample]):
     def _rendered(self, build: Callable[[Stage], Scene], rng: Generator, kept: list[int]) -> Take:
         liveliness = rng.choice([0, 0.35, 0.7], p=[0.3, 0.3, 0.4])
         leap = log_uniform(rng, 3, 80) if rng.random() < 0.12 else 1
+        if self.recipe.vivid and leap == 1 and rng.random() < self.recipe.vivid:
+            return self._vivid(build, rng, kept)
         stage = Stage(rng, self.footage, self.recipe.size_hw, kept[-1] + 1, liveliness, leap=leap)
         return replace(_film(build(stage), kept), leaps=leap > 1)
+
+    def _vivid(self, build: Callable[[Stage], Scene], rng: Generator, kept: list[int]) -> Take:
+        """Drawn large and shrunk, which smooths every edge and slows every motion."""
+        height, width = size_hw = self.recipe.size_hw
+        large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.62)
+        props = Vivid(self.footage)
+        for _ in range(4):  # until the movers are in sight, and leave the world in sight too
+            take = _film(
+                build(Stage(rng, props, large_hw, kept[-1] + 1, liveliness, 0.12, 0.9)), kept
+            )
+            if not liveliness or 0.003 < (take.labels[2] == Label.MOVING).mean() < 0.55:
+                break
+        nearest = partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        pictures = [resize(picture, size_hw) for picture in take.pictures]
+        return Take(pictures, [nearest(labels) for labels in take.labels], take.poses)
+
+    def _swaying(self, rng: Generator, kept: list[int]) -> Take:
+        """Nobody stands perfectly still, and that does not make their whole body a mover."""
+        scene = Stage(rng, self.footage, self.recipe.size_hw, kept[-1] + 1, 1).gesture_scene()
+        ticks, cards = np.arange(kept[-1] + 1)[:, None], []
+        for card in scene.cards:
+            if card.label != Label.BACKGROUND:
+                pixel = card.poses[0, 0, 2] / scene.camera.focal_px[0]
+                step = rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.06, 0.3) * pixel
+                lean = np.array([1, 0, -rng.random()])  # the feet move less than the head
+                card = replace(card, poses=card.poses + lean[:, None] * (ticks * step)[:, None])
+            cards.append(card)
+        return _film(scene, kept, shown=replace(scene, cards=cards))
 
     def _moving(self, rng: Generator, kept: list[int]) -> Take:
         reel = pick(rng, self.footage.moving)
@@ -145,8 +185,9 @@ class Samples(Dataset[Sample]):
         return Take(take.pictures, take.labels)
 
 
-def _film(scene: Scene, kept: list[int]) -> Take:
-    drawings = [raster.draw(scene, frame) for frame in range(kept[-1] + 1)]
+def _film(scene: Scene, kept: list[int], shown: Scene | None = None) -> Take:
+    """`shown` is drawn in the scene's place, and takes its labels."""
+    drawings = [raster.draw(shown or scene, frame) for frame in range(kept[-1] + 1)]
     pairs = [(kept[source], kept[target]) for source, target in PAIRS]
     labels = [raster.label(scene, drawings[source], target) for source, target in pairs]
     poses = np.array([scene.camera.pose_between(*pair) for pair in pairs])

@@ -1,0 +1,43 @@
+"""Going on from trained weights, cheaply enough for a CPU.
+
+All that sees a single frame stays as it is, so the ViT runs once for a sample however often that is
+replayed. A step takes one pair from each sample: pairs of one scene teach much the same.
+"""
+
+import torch
+from torch import Tensor
+
+from morse_cli.model.evidence import Matches
+from morse_cli.model.network import Morse, as_pictures
+from morse_cli.training.losses import pair_losses
+from morse_cli.training.samples import SOURCES, Sample
+
+
+def freeze_frames(model: Morse) -> None:
+    # The norms keep their statistics too, which a few pairs would only estimate worse.
+    model.eval()
+    for part in (model.vit, model.project, model.frame_encoder):
+        if part is not None:
+            part.requires_grad_(False)
+
+
+@torch.no_grad()
+def with_tokens(model: Morse, samples: Sample) -> Sample:
+    rows = torch.arange(len(samples.keys))[:, None]
+    keys, places = (3 * rows + samples.keys).unique(return_inverse=True)
+    rgb = samples.rgb.flatten(0, 1)[keys].to(model.imagenet.device)
+    return samples._replace(tokens=model.describe(as_pictures(rgb)).half()[places])
+
+
+def tuning_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
+    count, device = len(batch.rgb), batch.rgb.device
+    rows, chosen = torch.arange(count, device=device).repeat(2), torch.randint(3, (count,))
+    pairs = torch.cat([chosen, chosen + 3]).to(device)
+    frames = rows, torch.tensor(SOURCES, device=device)[pairs]
+    views, _ = model.frame_encoder(
+        as_pictures(batch.rgb[frames]), batch.tokens[frames].float(), batch.to_key[frames]
+    )
+    flow, camera, fine, labels, poses = (part[rows, pairs] for part in batch[-5:])
+    scene = model.relate(views, Matches(flow, batch.texture[frames], camera, fine))
+    losses = pair_losses(model, scene, labels, poses, count, queries)
+    return losses | {"pair": 3 * losses["pair"]}  # it stands for the window's loss too
