@@ -31,13 +31,13 @@ Out = TypeVar("Out")
 class Geometry:
     link: Link
     camera: Array
-    fine: tuple[Array, ...]  # the second look, in both directions
+    fine: list[Array]  # the second look, in both directions
     margin: float  # taken off the logits where the matches are poorer, as for a chained target
 
     @classmethod
     def of(cls, link: Link, margin: float = 0.0) -> "Geometry":
         camera = fit_camera(link)
-        fine = tuple(map(scrutinise, (link, link.reverse), camera))
+        fine = list(map(scrutinise, (link, link.reverse), camera))
         return cls(link, camera, fine, margin + exposure_margin(link.gain))
 
     def temper(self, logits: Array) -> Array:
