@@ -63,7 +63,7 @@ class Link:
     forward: Array
     backward: Array
 
-    @property
+    @cached_property
     def reverse(self) -> "Link":
         return Link(self.target, self.source, self.backward, self.forward)
 

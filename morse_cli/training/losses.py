@@ -64,12 +64,11 @@ def carry_loss(weights: Tensor, key_tokens: Tensor, own_tokens: Tensor) -> Tenso
 
 
 def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
-    count, device = len(batch.rgb), batch.rgb.device
-    rows = torch.arange(count, device=device)
+    count = len(batch.rgb)
     pictures = as_pictures(batch.rgb.flatten(0, 1))
 
     own_tokens = model.describe(pictures)
-    key_tokens = own_tokens[(3 * rows[:, None] + batch.keys).flatten()]
+    key_tokens = own_tokens[batch.key_rows().flatten()]
     features, weights = model.frame_encoder(pictures, key_tokens, batch.to_key.flatten(0, 1))
 
     # Pair-major order puts each pair's two directions half a batch apart, as `relate` wants.

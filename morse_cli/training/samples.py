@@ -44,6 +44,10 @@ class Sample(NamedTuple):
     labels: Tensor  # [6, H, W] uint8
     poses: Tensor  # [6, 7]; zero where unknown
 
+    def key_rows(self) -> Tensor:
+        """For a batch, [N, 3]: each frame's key, as a row of all the batch's frames."""
+        return 3 * torch.arange(len(self.keys), device=self.keys.device)[:, None] + self.keys
+
 
 @dataclass
 class Take:
@@ -131,9 +135,10 @@ class Samples(Dataset[Sample]):
         large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.62)
         props = Vivid(self.footage)
         for _ in range(4):  # until the movers are in sight, and leave the world in sight too
-            take = _film(
-                build(Stage(rng, props, large_hw, kept[-1] + 1, liveliness, 0.12, 0.9)), kept
+            stage = Stage(
+                rng, props, large_hw, kept[-1] + 1, liveliness, restlessness=0.12, pace=0.9
             )
+            take = _film(build(stage), kept)
             if not liveliness or 0.003 < (take.labels[2] == Label.MOVING).mean() < 0.55:
                 break
         nearest = partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_NEAREST_EXACT)

@@ -23,8 +23,7 @@ def freeze_frames(model: Morse) -> None:
 
 @torch.no_grad()
 def with_tokens(model: Morse, samples: Sample) -> Sample:
-    rows = torch.arange(len(samples.keys))[:, None]
-    keys, places = (3 * rows + samples.keys).unique(return_inverse=True)
+    keys, places = samples.key_rows().unique(return_inverse=True)
     rgb = samples.rgb.flatten(0, 1)[keys].to(model.imagenet.device)
     return samples._replace(tokens=model.describe(as_pictures(rgb)).half()[places])
 
