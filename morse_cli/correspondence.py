@@ -68,6 +68,11 @@ class Link:
         return Link(self.target, self.source, self.backward, self.forward)
 
     @cached_property
+    def camera(self) -> Array:
+        """[2, 22], forward then backward: see `fit_matches`."""
+        return fit_matches(*_trusted_matches(self))
+
+    @cached_property
     def gain(self) -> float:
         return self.source.gain_over(self.target)
 
@@ -161,13 +166,13 @@ def to_key_frame(link: Link | None, size_hw: Size) -> Array:
     return np.dstack([resize(link.forward, tokens_hw) / 8, resize(link.doubt, tokens_hw)])
 
 
-def fit_camera(link: Link) -> Array:
-    """[2, 22] float32, forward then backward.
+def fit_matches(p: Array, q: Array, method: int = cv2.USAC_FAST, tries: int = 200) -> Array:
+    """[2, 22] float32: from the points `p` to the points `q`, and then back.
 
     A homography (9), a fundamental matrix (9), the homography's median and 90th-percentile
-    residual and its share of inliers, and the median epipolar residual.
+    residual and its share of inliers, and the median epipolar residual. `method` and `tries`
+    are for the fundamental matrix.
     """
-    p, q = _trusted_matches(link)
     homography: Array = np.eye(3)
     fundamental = None
     if len(p) >= 16:
@@ -175,7 +180,7 @@ def fit_camera(link: Link) -> Array:
             found, _ = cv2.findHomography(p, q, cv2.USAC_FAST, HOMOGRAPHY_CELLS, maxIters=300)
             if found is not None and abs(np.linalg.det(found)) > 1e-3:
                 homography = found
-            fundamental, _ = cv2.findFundamentalMat(p, q, cv2.USAC_FAST, EPIPOLAR_CELLS, 0.99, 200)
+            fundamental, _ = cv2.findFundamentalMat(p, q, method, EPIPOLAR_CELLS, 0.99, tries)
     if fundamental is None or fundamental.shape != (3, 3):
         # With no parallax any epipole will do; this one makes the lines horizontal.
         fundamental = np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]]) @ homography

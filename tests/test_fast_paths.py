@@ -66,6 +66,6 @@ def test_only_regions_that_are_sure_somewhere_survive():
     logits = np.full((20, 40), -5, np.float32)
     logits[5:10, 5:10] = logits[5:10, 25:30] = 1
     logits[7, 7] = 4
-    assert (caution.tempered(logits, 0.01, 0) > 0).sum() == 25
-    assert (caution.tempered(logits, 0.01, 0)[5:10, 5:10] > 0).all()
-    assert not (caution.tempered(logits, 0.2, 0) > 0).any()
+    assert (caution.tempered(logits, caution.PAIR.peak(0.01), 0) > 0).sum() == 25
+    assert (caution.tempered(logits, caution.PAIR.peak(0.01), 0)[5:10, 5:10] > 0).all()
+    assert not (caution.tempered(logits, caution.PAIR.peak(0.2), 0) > 0).any()

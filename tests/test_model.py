@@ -4,15 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from media import scenery, slide
+from media import overlap, scenery, slide
 from safetensors.torch import load_file, save_file
 
-from morse_cli import MorseError
+from morse_cli import MorseError, Segmenter
 from morse_cli.correspondence import View, match
 from morse_cli.inference.runner import Geometry
 from morse_cli.model import checkpoint
 from morse_cli.model.config import BACKBONE, CONFIGS, ModelConfig
-from morse_cli.model.evidence import Matches, evidence_field
+from morse_cli.model.evidence import Matches, evidence_field, opposite
 from morse_cli.model.network import Morse, as_pictures
 from morse_cli.weights import model_folder, shipped
 
@@ -21,7 +21,7 @@ def inputs(first, second):
     link = match(View.of(first), View.of(second))
     geometry = Geometry.of(link)
     arrays = [link.forward, link.backward], [link.source.texture, link.target.texture]
-    arrays += (geometry.camera, geometry.fine)
+    arrays += (link.camera, geometry.fine)
     matches = Matches(*(torch.tensor(np.array(a)) for a in arrays))
     return as_pictures(torch.tensor(np.array([first, second]))), matches
 
@@ -76,7 +76,8 @@ def test_evidence_is_the_flow_that_the_camera_does_not_explain():
     first, second = world.copy(), slide(world, 6)
     first[100:160, 200:260] = second[104:164, 206:266] = thing
     pictures, matches = inputs(first, second)
-    field = evidence_field(torch.nn.functional.avg_pool2d(pictures, 2), matches)
+    colours = torch.nn.functional.avg_pool2d(pictures, 2)
+    field = evidence_field(colours, opposite(colours), matches, opposite(matches.flow))
     down = field[:, 1].abs().expm1().copysign(field[:, 1]) / 6 * 2  # in pixels
     assert down[0, 58:72, 108:122].mean() == pytest.approx(4, abs=0.3)
     assert down[1, 60:74, 111:125].mean() == pytest.approx(-4, abs=0.3)
@@ -93,18 +94,33 @@ def test_a_checkpoint_carries_its_config(tmp_path):
     assert shipped().stat().st_size < 20e6
 
 
-def test_a_format_1_checkpoint_opens_and_gains_the_second_look_unchanged(tmp_path):
+def earlier_format(version, path):
+    """Write the shipped weights as that format held them, and return the tensors."""
     config = {
         "vit_pretrained": True, "vit_width": 384, "vit_depth": 8, "vit_scale": 0.875,
         "widths": [16, 24, 48, 96], "joint_width": 96, "joint_depth": 2, "joint_pool": 2,
         "query_width": 32, "cross_blocks": 4, "evidence": True, "camera_head": True,
-    }  # fmt: skip
-    tensors = {name: t for name, t in load_file(shipped()).items() if ".fine." not in name}
-    header = json.dumps({"format": 1, "config": config, "steps": 10500})
-    save_file(tensors, tmp_path / "old", {"morse": header})
-    old = checkpoint.load(tmp_path / "old").eval()
-    torch.testing.assert_close({name: old.state_dict()[name] for name in tensors}, tensors)
+    } | ({"scrutiny": True} if version == 2 else {})  # fmt: skip
+    later = ("consensus.",) if version == 2 else ("consensus.", "pair_encoder.fine.")
+    tensors = {name: t for name, t in load_file(shipped()).items() if not name.startswith(later)}
+    save_file(
+        tensors, path, {"morse": json.dumps({"format": version, "config": config, "steps": 9})}
+    )
+    return tensors
 
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_format_opens_whole_and_segments(version, tmp_path, staged):
+    tensors = earlier_format(version, tmp_path / "old")
+    state = checkpoint.load(tmp_path / "old").state_dict()
+    torch.testing.assert_close({name: state[name] for name in tensors}, tensors)
+    found = list(Segmenter(weights=tmp_path / "old").segment(staged().frames(range(55, 60))))
+    assert overlap(found[2].moving, staged().moved(57, 58)) > 0.7
+
+
+def test_weights_gain_the_second_look_unchanged(tmp_path):
+    earlier_format(1, tmp_path / "old")
+    old = checkpoint.load(tmp_path / "old").eval()
     grown = checkpoint.build(replace(old.config, scrutiny=True)).eval()
     checkpoint.adopt(grown, tmp_path / "old")
     torch.testing.assert_close(scene_of(grown).draft, scene_of(old).draft, atol=1e-4, rtol=0)
@@ -113,10 +129,10 @@ def test_a_format_1_checkpoint_opens_and_gains_the_second_look_unchanged(tmp_pat
 
 
 def test_bad_checkpoints_are_named(tmp_path, model):
-    whole = shipped().read_bytes()
+    whole = checkpoint.serialise(model, steps=1)
     save_file(load_file(shipped()), tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(whole[: len(whole) // 2])
-    (tmp_path / "newer").write_bytes(whole.replace(b'format\\": 2', b'format\\": 9'))
+    (tmp_path / "newer").write_bytes(whole.replace(b'format\\": 3', b'format\\": 9'))
     (tmp_path / "untrained").write_bytes(checkpoint.serialise(model, steps=0))
     words = {
         "foreign": "not a morse",

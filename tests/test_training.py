@@ -16,6 +16,7 @@ from morse_cli.training.footage import Footage
 from morse_cli.training.learner import Learner
 from morse_cli.training.losses import sample_queries
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.windows import WindowSamples
 from morse_cli.weights import shipped
 
 RECIPE = """
@@ -74,7 +75,8 @@ def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
     learner.step = 3
     learner.save(tmp_path)
     saved, *rest = torch.load(tmp_path / "state.pt")
-    del saved["start"], saved["vivid"], saved["keep"], saved["model"]["scrutiny"]
+    del saved["start"], saved["vivid"], saved["keep"]
+    del saved["model"]["scrutiny"], saved["model"]["consensus"]
     torch.save((saved, *rest), tmp_path / "state.pt")
     assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
 
@@ -106,6 +108,39 @@ def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path,
     blended = load_file("whole/morse.safetensors")
     for name in first:
         torch.testing.assert_close(2 * blended[name], first[name] + whole[name])
+
+
+def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, monkeypatch):
+    text = RECIPE.replace("fresh = 1", "fresh = 0").replace("pasted", "wobble")
+    pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")
+    (tmp_path / "pairs.toml").write_text(pairs)
+    (tmp_path / "both.toml").write_text(pairs.replace("vit_depth", "consensus = true, vit_depth"))
+    command, start = ["train", data, "--loaders", "0", "--device", "cpu"], "first/morse.safetensors"
+    assert morse(*command, "--recipe", "pairs.toml", "-o", "first").code == 0
+    command += ["--recipe", "both.toml"]
+    assert morse(*command, "-o", "whole").refused(2, "--start")
+
+    assert morse(*command, "--start", start, "-o", "whole").code == 0
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    recipe = replace(Recipe.read(tmp_path / "both.toml"), start=start)
+    assert len(list(islice(loop.train(recipe, data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
+    assert morse(*command, "--start", start, "-o", "broken").code == 0
+
+    first, whole, broken = (
+        load_file(f"{r}/morse.safetensors") for r in ("first", "whole", "broken")
+    )
+    torch.testing.assert_close(whole, broken)
+    assert all(first[name].equal(whole[name]) for name in first)
+    assert whole["consensus.whole.terms.0.weight"].any()
+
+
+def test_a_window_has_its_subject_labelled_and_no_wobble(data):
+    recipe = replace(Recipe.read(data / "recipe.toml"), mix={"moving": 1})
+    samples = WindowSamples(recipe, Footage(data, recipe))
+    still = WindowSamples(replace(recipe, mix={"wobble": 1}), samples.takes.footage)
+    for number in range(6):
+        assert (samples[number].labels == Label.MOVING).any()
+        assert not still[number].labels.any()
 
 
 @pytest.mark.parametrize("config", ["small", "paper"])
@@ -156,8 +191,9 @@ def test_two_processes_under_torchrun(data, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["recipe.toml", "tuning.toml"])
+@pytest.mark.parametrize("name", ["recipe", "tuning", "consensus"])
 def test_the_shipped_recipes_hold_out_the_clips_that_are_judged_by_eye(name):
-    recipe = Recipe.read(shipped(name))
+    recipe = Recipe.read(shipped(f"{name}.toml"))
     assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
-    assert recipe.model == replace(CONFIGS["small"], scrutiny=name == "tuning.toml")
+    added = {"scrutiny": name != "recipe", "consensus": name == "consensus"}
+    assert recipe.model == replace(CONFIGS["small"], **added)

@@ -3,18 +3,26 @@
 Each pair is tempered on its own, ahead of Equation 1's maximum, so more targets never mark less.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from morse_cli.frames import Array, regions_touching
 
 CERTAIN = 10.0  # logits are kept within this of zero
-LEAST_PEAK, MOST_PEAK = 2.5, 7.0
 CHAINED_MARGIN = 2.0  # a chain gathers the errors of its links, and a standing person's sway
 
 
-def peak_needed(epipolar_error_cells: float) -> float:
-    """Where even the still world's matches stray from their lines, a stray match proves less."""
-    return float(np.clip(200 * (epipolar_error_cells - 0.04), LEAST_PEAK, MOST_PEAK))
+class Caution(NamedTuple):
+    least_peak: float
+    most_peak: float
+
+    def peak(self, epipolar_error_cells: float) -> float:
+        """Where even the still world's matches stray from their lines, one more proves less."""
+        return float(np.clip(200 * (epipolar_error_cells - 0.04), *self))
+
+
+PAIR, CONSENSUS = Caution(2.5, 7.0), Caution(2.5, 7.0)
 
 
 def exposure_margin(gain: float) -> float:
@@ -22,13 +30,13 @@ def exposure_margin(gain: float) -> float:
     return 12 * max(0.0, abs(float(np.log(gain))) - 0.1)
 
 
-def tempered(logits: Array, epipolar_error_cells: float, margin: float) -> Array:
-    """Take `margin` off, then push below zero each region that is nowhere sure.
+def tempered(logits: Array, peak: float, margin: float) -> Array:
+    """Take `margin` off, then push below zero each region that nowhere passes `peak`.
 
     Regions that are sure somewhere keep their outline, as they would not under a higher threshold.
     """
-    logits, needed = logits - np.float32(margin), peak_needed(epipolar_error_cells)
-    lowered, sure = logits - np.float32(needed), logits > needed
+    logits = logits - np.float32(margin)
+    lowered, sure = logits - np.float32(peak), logits > peak
     if sure.any():
         lowered = np.where(regions_touching(logits > 0, sure), logits, lowered)
     return lowered.clip(-CERTAIN, CERTAIN)

@@ -42,7 +42,7 @@ def find_regions(
         pictures = staged("decode", moments(frames, merge_repeats=settings.gap is None))
         source = stack.enter_context(closing(read_ahead(pictures, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, rate, matching)
-        window = Window(timeline, runner, network, settings.target_count, _carry(settings, rate))
+        window = Window(timeline, runner, network, settings, _carry(settings, rate))
         scored = window.run(batch, depth)
         if settings.granularity != Granularity.PAIR:
             scored = ordered_map(steady, with_neighbours(scored), min(CORES, 4))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from statistics import fmean
 from threading import Lock
 from typing import TypeVar
 
@@ -10,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from morse_cli.correspondence import Link, fit_camera, to_key_frame
+from morse_cli.correspondence import Link, to_key_frame
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.inference.caution import exposure_margin, tempered
+from morse_cli.inference.caution import CONSENSUS, PAIR, exposure_margin, tempered
 from morse_cli.inference.stopwatch import stage
+from morse_cli.model.consensus import Surround, testimony
 from morse_cli.model.decoder import Scene
 from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.evidence import Matches
@@ -22,6 +24,7 @@ from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import centres, narrow_weights
 from morse_cli.model.network import Morse, as_pictures
 from morse_cli.scrutiny import scrutinise
+from morse_cli.surround import survey
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -30,18 +33,32 @@ Out = TypeVar("Out")
 @dataclass(frozen=True)
 class Geometry:
     link: Link
-    camera: Array
     fine: list[Array]  # the second look, in both directions
     margin: float  # taken off the logits where the matches are poorer, as for a chained target
 
     @classmethod
     def of(cls, link: Link, margin: float = 0.0) -> "Geometry":
-        camera = fit_camera(link)
-        fine = list(map(scrutinise, (link, link.reverse), camera))
-        return cls(link, camera, fine, margin + exposure_margin(link.gain))
+        fine = list(map(scrutinise, (link, link.reverse), link.camera))
+        return cls(link, fine, margin + exposure_margin(link.gain))
 
     def temper(self, logits: Array) -> Array:
-        return tempered(logits, self.camera[0, -1], self.margin)
+        return tempered(logits, PAIR.peak(self.link.camera[0, -1]), self.margin)
+
+
+@dataclass(frozen=True)
+class Vicinity:
+    """What `Geometry` is to a pair, for a frame and its nearest targets."""
+
+    fields: list[Array]
+    peak: float
+    margin: float
+
+    @classmethod
+    def of(cls, behind: Sequence[Link], ahead: Sequence[Link]) -> "Vicinity":
+        nearest = [*behind[-1:], *ahead[:1]]
+        error = fmean(link.camera[0, -1] for link in nearest)
+        margin = fmean(exposure_margin(link.gain) for link in nearest)
+        return cls(survey(behind, ahead), CONSENSUS.peak(error), margin)
 
 
 Pair = tuple[Features, Features, Geometry]
@@ -90,6 +107,21 @@ class Runner:
         scored = zip(pairs, self._in_batches(run, pairs), strict=True)
         return [np.stack([pair[2].temper(side) for side in both]) for pair, both in scored]
 
+    def judge(self, frames: Sequence[tuple[Features, Vicinity]]) -> list[Array]:
+        """For each frame, the consensus's [h, w] logits."""
+
+        @stage("encoder")
+        def run(batch: Sequence[tuple[Features, Vicinity]]) -> list[Array]:
+            assert self.model.consensus is not None
+            sources = _joined([features for features, _ in batch])
+            fields = zip(*(vicinity.fields for _, vicinity in batch), strict=True)
+            around = Surround._make([self._upload(field) for field in fields])
+            heard = testimony(self.model.pair_encoder, sources.colours, around)
+            return list(self.model.consensus(sources, heard)[:, 0].cpu().numpy())
+
+        judged = zip(frames, self._in_batches(run, frames), strict=True)
+        return [tempered(logits, near.peak, near.margin) for (_, near), logits in judged]
+
     def query(self, pair: Pair, where: Array) -> Array:
         """Logits of the first frame at [Q, 2] coordinates from -1 to 1, tempered as its mask is."""
         with torch.inference_mode(), autocast(self.device, self.precision):
@@ -112,12 +144,10 @@ class Runner:
         matches = Matches(
             self._upload([link.forward for link in links]),
             self._upload([link.source.texture for link in links]),
-            self._upload([g.camera[side] for side in (0, 1) for g in geometry]),
+            self._upload([g.link.camera[side] for side in (0, 1) for g in geometry]),
             self._upload([g.fine[side] for side in (0, 1) for g in geometry]),
         )
-        return self.model.relate(
-            Features(*map(torch.cat, zip(*first, *second, strict=True))), matches
-        )
+        return self.model.relate(_joined(first + second), matches)
 
     @stage("decoder")
     def _refine(self, scene: Scene) -> Tensor:
@@ -156,3 +186,9 @@ class Runner:
                     ) from error
                 self.largest_batch = len(batch) // 2
         return done
+
+
+def _joined(frames: Sequence[Features]) -> Features:
+    if len(frames) == 1:
+        return frames[0]
+    return Features._make([torch.cat(parts) for parts in zip(*frames, strict=True)])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import count, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from morse_cli.correspondence import Link, chain
 from morse_cli.frames import Array
 from morse_cli.inference.caution import CERTAIN, CHAINED_MARGIN
 from morse_cli.inference.features import FeatureStore, Slot, slots
-from morse_cli.inference.runner import Geometry, Runner
+from morse_cli.inference.runner import Geometry, Runner, Vicinity
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.timeline import Moment, Path, Timeline
+from morse_cli.settings import Granularity, Settings
+from morse_cli.surround import REACH
 
 
 @dataclass
@@ -25,12 +28,38 @@ class Scored:
     neighbours: dict[int, Link]  # the positions one gap to each side within the shot
 
 
+class Plan(NamedTuple):
+    source: int
+    pairs: list[Path]
+    judged: bool  # by the consensus
+    # The consensus always hears all the nearest targets. Where fewer were asked for, their pairs
+    # say what moved and it only caps them, so that more targets never mark less.
+    capped: bool = False
+
+
+class Pending(NamedTuple):
+    scored: Scored
+    pairs: list[tuple[Slot[Array], int]]  # each with the side that the source is on
+    verdict: Slot[Array] | None
+    capped: bool
+
+    def result(self) -> Scored:
+        logits = self.scored.logits
+        for slot, side in self.pairs:
+            np.maximum(logits, slot.get()[side], out=logits)
+        if self.verdict:
+            (np.minimum if self.capped else np.maximum)(logits, self.verdict.get(), out=logits)
+        return self.scored
+
+
 class Window:
     def __init__(
-        self, timeline: Timeline, runner: Runner, network: Executor, targets: int, carry: int
+        self, timeline: Timeline, runner: Runner, network: Executor, settings: Settings, carry: int
     ) -> None:
         self.timeline, self.runner, self.network = timeline, runner, network
-        self.targets, self.carry = targets, carry
+        self.targets, self.carry = settings.target_count, carry
+        self.together = runner.model.config.consensus and settings.granularity != Granularity.PAIR
+        self.reach = max(self.targets, REACH * self.together)
         self.store = FeatureStore(timeline, runner, network, carry)
         # A pair is scored once for both directions, under its path in the order of time.
         self.pairs: dict[Path, Slot[Array]] = {}
@@ -38,7 +67,7 @@ class Window:
 
     def run(self, batch: int, depth: int) -> Iterator[Scored]:
         """Plan `batch` sources at a time, with up to `depth` such batches under way."""
-        under_way: deque[list[tuple[Scored, list[tuple[Slot[Array], int]]]]] = deque()
+        under_way: deque[list[Pending]] = deque()
         for first in count(0, batch):
             sources = list(takewhile(self.timeline.has, range(first, first + batch)))
             if sources:
@@ -46,10 +75,7 @@ class Window:
                 under_way.append(self._submit(sources))
                 self._forget(sources[-1])
             while len(under_way) > (depth if sources else 0):
-                for scored, results in under_way.popleft():
-                    for slot, side in results:
-                        np.maximum(scored.logits, slot.get()[side], out=scored.logits)
-                    yield scored
+                yield from (pending.result() for pending in under_way.popleft())
             if not sources:
                 return
 
@@ -63,31 +89,62 @@ class Window:
                 timeline.request(early, late)
             self.requested = early + 1
 
-    def _submit(self, sources: list[int]) -> list[tuple[Scored, list[tuple[Slot[Array], int]]]]:
-        timeline, held = self.timeline, self.timeline.held
-        plans = [
-            [
-                p
-                for p in timeline.targets(s, self.targets)
-                if not held[s].view.same_as(held[p[-1]].view)
-            ]
-            for s in sources
-        ]
-        new = sorted({_in_order(path) for paths in plans for path in paths} - self.pairs.keys())
+    def _submit(self, sources: list[int]) -> list[Pending]:
+        timeline = self.timeline
+        plans = [self._plan(source) for source in sources]
+        asked = {_in_order(path) for plan in plans for path in plan.pairs}
+        new = sorted(asked - self.pairs.keys())
+        judged = [plan for plan in plans if plan.judged]
         fits = [timeline.pool.submit(_fit, timeline.links_along(path)) for path in new]
+        surveys = [
+            timeline.pool.submit(_survey, *map(timeline.links_along, self._sides(plan.source)))
+            for plan in judged
+        ]
         self.store.plan(sources[-1])
-        self.store.require(end for path in new for end in (path[0], path[-1]))
-        ends = [(self.store.features[path[0]], self.store.features[path[-1]]) for path in new]
+        self.store.require(
+            [end for path in new for end in (path[0], path[-1])] + [plan.source for plan in judged]
+        )
+        features = self.store.features
+        ends = [(features[path[0]], features[path[-1]]) for path in new]
+        centres = [features[plan.source] for plan in judged]
 
         def score() -> list[Array]:
             pairs = zip(ends, fits, strict=True)
             return self.runner.score([(a.get(), b.get(), fit.result()) for (a, b), fit in pairs])
 
+        def judge() -> list[Array]:
+            frames = zip(centres, surveys, strict=True)
+            return self.runner.judge([(own.get(), near.result()) for own, near in frames])
+
         self.pairs.update(zip(new, slots(self.network, score, new), strict=True))
+        verdicts = iter(slots(self.network, judge, judged))
         return [
-            (self._blank(source), [(self.pairs[_in_order(p)], int(p[0] > p[-1])) for p in paths])
-            for source, paths in zip(sources, plans, strict=True)
+            Pending(
+                self._blank(plan.source),
+                [(self.pairs[_in_order(path)], int(path[0] > path[-1])) for path in plan.pairs],
+                next(verdicts) if plan.judged else None,
+                plan.capped,
+            )
+            for plan in plans
         ]
+
+    def _plan(self, source: int) -> Plan:
+        timeline, view = self.timeline, self.timeline.held[source].view
+
+        def changed(paths: list[Path]) -> list[Path]:
+            return [path for path in paths if not view.same_as(timeline.held[path[-1]].view)]
+
+        targets, near = changed(timeline.targets(source, self.targets)), []
+        if self.together and targets:
+            near = changed(timeline.walk(source, -1, REACH) + timeline.walk(source, 1, REACH))
+        if near and set(near) <= set(targets):
+            return Plan(source, [path for path in targets if path not in near], judged=True)
+        return Plan(source, targets, judged=bool(near), capped=True)
+
+    def _sides(self, source: int) -> tuple[Path, Path]:
+        """The ways up to `source` and on from it, both forward in time."""
+        behind, ahead = ([(source,), *self.timeline.walk(source, d, REACH)][-1] for d in (-1, 1))
+        return behind[::-1], ahead
 
     def _blank(self, source: int) -> Scored:
         timeline, moment = self.timeline, self.timeline.held[source]
@@ -98,7 +155,7 @@ class Window:
         )
 
     def _forget(self, source: int) -> None:
-        self.store.forget(self.timeline.forget(source, self.targets + self.carry))
+        self.store.forget(self.timeline.forget(source, self.reach + self.carry))
         self.pairs = {path: slot for path, slot in self.pairs.items() if path[-1] > source}
 
 
@@ -109,3 +166,6 @@ def _in_order(path: Path) -> Path:
 @stage("evidence")
 def _fit(links: list[Link]) -> Geometry:
     return Geometry.of(chain(links), margin=CHAINED_MARGIN * (len(links) > 1))
+
+
+_survey = stage("evidence")(Vicinity.of)

@@ -12,7 +12,8 @@ from morse_cli.model.config import BACKBONE, ModelConfig
 from morse_cli.model.network import Morse
 from morse_cli.weights import model_folder
 
-FORMAT_VERSION = 2  # format 1 has no `scrutiny` in its config, and reads as without it
+# Format 1 has no `scrutiny` in its config, nor has 2 a `consensus`. They read as without them.
+FORMAT_VERSION = 3
 
 
 def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
@@ -38,7 +39,7 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["morse"])
-        if header["format"] not in (1, FORMAT_VERSION):
+        if header["format"] not in range(1, FORMAT_VERSION + 1):
             raise MorseError(
                 f"{path}: checkpoint format {header['format']}, but this morse reads "
                 f"up to format {FORMAT_VERSION}; upgrade morse"
@@ -60,11 +61,17 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
 
 
 def adopt(model: Morse, path: Path, backbone: Path | None = None) -> None:
-    """Give `model` the weights at `path`, which may lack the second look but no other part."""
+    """Give `model` the weights at `path`, which may lack the second look or the consensus.
+
+    A consensus that `model` has no place for is left out: it would not fit retuned pairs.
+    """
     trained = load(path, backbone)
-    if model.config not in (trained.config, replace(trained.config, scrutiny=True)):
+    ours, theirs = (replace(each.config, consensus=False) for each in (model, trained))
+    if ours not in (theirs, replace(theirs, scrutiny=True)):
         raise MorseError(f"{path}: these weights are of another model than the recipe's")
     model.load_state_dict(trained.state_dict(), strict=False)
+    if model.consensus is not None and trained.consensus is None:
+        model.consensus.start_from(model.pair_encoder, model.decoder.draft)
 
 
 def _own_names(model: Morse) -> set[str]:

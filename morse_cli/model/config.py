@@ -24,9 +24,12 @@ class ModelConfig:
     evidence: bool = True
     scrutiny: bool = False  # the second look's channels, which tuning adds
     camera_head: bool = True
+    consensus: bool = False  # a second U-Net, which judges a frame's nearest targets together
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(self.widths))  # JSON and TOML give a list
+        if self.consensus and not (self.evidence and self.scrutiny):
+            raise ValueError("a consensus needs evidence and scrutiny")
 
 
 CONFIGS = {

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from morse_cli.model.config import ModelConfig
 from morse_cli.model.evidence import CHANNELS, opposite
 from morse_cli.model.layers import Block, Position, centres, mlp, sample, to_tokens
-from morse_cli.model.pair_encoder import Pyramid
+from morse_cli.model.unet import Pyramid
 
 UNSURE = 0.5  # a draft logit nearer to zero than this is worth a query
 
@@ -42,7 +42,7 @@ class QueryDecoder(nn.Module):
         super().__init__()
         width, (c2, c4, *coarser) = config.query_width, config.widths
         self.draft = nn.Conv2d(c4, 4, 1)
-        self.shift(-3)
+        self.draft.get_parameter("bias").data -= 3
         self.finest = mlp(c2 + CHANNELS * config.evidence, width, width)
         self.project = nn.ModuleList(nn.Conv2d(c, width, 1) for c in (c4, *coarser))
         self.fuse = nn.ModuleList(GatedFusion(width) for _ in self.project)
@@ -52,10 +52,6 @@ class QueryDecoder(nn.Module):
         self.position = Position(width)
         self.blocks = nn.ModuleList(Block(width, 32, 2) for _ in range(config.cross_blocks))
         self.head = nn.Sequential(nn.LayerNorm(width), mlp(width, width, 1))
-
-    def shift(self, bias: float) -> None:
-        """Add `bias` to every logit."""
-        self.draft.get_parameter("bias").data += bias
 
     def prepare(self, finest: list[Tensor], pyramid: Pyramid) -> Scene:
         draft = F.pixel_shuffle(self.draft(pyramid.levels[0]), 2).float()

@@ -8,24 +8,25 @@ from torch import Tensor
 from morse_cli.model.layers import sample
 
 CHANNELS = 20
+DIRECTED = [0, 1, 3, 4]  # the channels that change sign when time runs backward
 
 
 class Matches(NamedTuple):
-    """N pairs seen from both sides: row i and row N + i are the two directions of one pair."""
+    """From N sources to their targets."""
 
-    flow: Tensor  # [2N, h, w, 2] in cells
-    texture: Tensor  # [2N, h, w]
-    camera: Tensor  # [2N, 22], see correspondence.fit_camera
-    fine: Tensor  # [2N, H/4, W/4, C], see scrutiny.scrutinise
+    flow: Tensor  # [N, h, w, 2] in cells
+    texture: Tensor  # [N, h, w]
+    camera: Tensor  # [N, 22], see correspondence.fit_matches
+    fine: Tensor  # [N, H/4, W/4, C], see scrutiny.scrutinise
 
 
 def opposite(both: Tensor) -> Tensor:
-    """For each direction's source, its target."""
+    """Where rows i and N + i are the two directions of a pair: for each source, its target."""
     return both.roll(len(both) // 2, 0)
 
 
-def evidence_field(colours: Tensor, matches: Matches) -> Tensor:
-    """Source colours [2N, 3, h, w] from 0 to 1, to [2N, CHANNELS, h, w]."""
+def evidence_field(colours: Tensor, target: Tensor, matches: Matches, back: Tensor) -> Tensor:
+    """[N, CHANNELS, h, w], from colours [N, 3, h, w] and the target's flow `back` to the source."""
     height, width = colours.shape[-2:]
     x = torch.arange(width, device=colours.device, dtype=torch.float32)
     y = torch.arange(height, device=colours.device, dtype=torch.float32)[:, None]
@@ -56,8 +57,8 @@ def evidence_field(colours: Tensor, matches: Matches) -> Tensor:
     normal_x, normal_y = normal_x * scale, normal_y * scale
     off_line = normal_x * match_x + normal_y * match_y + row(15) * scale
 
-    target = opposite(colours)
-    back, by_flow = read(torch.cat([opposite(flow), target], 1), match_x, match_y).split([2, 3], 1)
+    there = torch.cat([back.permute(0, 3, 1, 2).contiguous(), target], 1)
+    back, by_flow = read(there, match_x, match_y).split([2, 3], 1)
     # A change of exposure or white balance is not motion.
     seen = inside[:, None].float()
     exposure = [(picture * seen).sum((2, 3), keepdim=True) + 1 for picture in (by_flow, colours)]

@@ -5,11 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from morse_cli.model.config import PATCH, ModelConfig
+from morse_cli.model.consensus import Consensus
 from morse_cli.model.decoder import QueryDecoder, Scene
-from morse_cli.model.evidence import Matches, evidence_field
+from morse_cli.model.evidence import Matches, evidence_field, opposite
 from morse_cli.model.frame_encoder import Features, FrameEncoder
 from morse_cli.model.layers import Conv, mlp, resample
-from morse_cli.model.pair_encoder import PairEncoder
+from morse_cli.model.unet import UNet
 from morse_cli.model.vit import ViT
 
 POSE_NUMBERS = 7  # rotation vector, direction of travel, field of view
@@ -30,11 +31,12 @@ class Morse(nn.Module):
                 nn.Dropout(0.15), nn.Conv2d(2 * config.vit_width, 2 * config.widths[-1], 1)
             )
         self.frame_encoder = FrameEncoder(config)
-        self.pair_encoder = PairEncoder(config)
+        self.pair_encoder = UNet(config, views=2)
         self.decoder = QueryDecoder(config)
         self.camera_head = None
         if config.camera_head:
             self.camera_head = mlp(config.joint_width, config.joint_width, POSE_NUMBERS)
+        self.consensus = Consensus(config) if config.consensus else None
         mean_and_spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
         self.register_buffer("imagenet", mean_and_spread[..., None, None], persistent=False)
 
@@ -57,13 +59,15 @@ class Morse(nn.Module):
 
     def relate(self, views: Features, matches: Matches | None) -> Scene:
         """Rows i and N + i of `views` are a pair. Each is the source once, in the same order."""
-        evidence, fine, finest = None, None, [views.stride2]
-        if self.config.evidence and matches:
-            evidence = evidence_field(views.colours, matches)
+        branches, finest, encoder = [], [views.stride2], self.pair_encoder
+        if encoder.evidence and matches:
+            colours = views.colours
+            evidence = evidence_field(colours, opposite(colours), matches, opposite(matches.flow))
             finest.append(evidence)
-        if self.config.scrutiny and matches:
-            fine = matches.fine.permute(0, 3, 1, 2).float()
-        return self.decoder.prepare(finest, self.pair_encoder(views, evidence, fine))
+            branches.append([encoder.read(evidence)])
+        if encoder.fine and matches:
+            branches.append(encoder.fine(matches.fine.permute(0, 3, 1, 2).float()))
+        return self.decoder.prepare(finest, encoder(views, *branches))
 
     def for_inference(self) -> "Morse":
         self.eval().requires_grad_(False)

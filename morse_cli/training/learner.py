@@ -17,10 +17,10 @@ from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.layers import narrow_weights
 from morse_cli.model.network import Morse
 from morse_cli.outputs.staging import Destination, write_whole
-from morse_cli.training.losses import batch_losses
+from morse_cli.training.courses import course_of
 from morse_cli.training.recipe import Recipe
-from morse_cli.training.samples import Sample
-from morse_cli.training.tuning import freeze_frames, tuning_losses, with_tokens
+
+Batch = tuple[Tensor, ...]  # a named tuple, of the kind that the course works on
 
 
 class Learner:
@@ -29,10 +29,11 @@ class Learner:
     def __init__(self, recipe: Recipe, device: torch.device, backbone: Path | None) -> None:
         torch.manual_seed(recipe.seed)
         self.recipe, self.device, self.step = recipe, device, 0
+        self.course = course_of(recipe)
         self.model = checkpoint.build(recipe.model, backbone).to(device)
         if recipe.start:
             checkpoint.adopt(self.model, Path(recipe.start), backbone)
-            freeze_frames(self.model)
+        self.course.freeze(self.model)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = deepcopy(self.model)
         self.trained = [p for p in self.model.parameters() if p.requires_grad]
@@ -59,12 +60,11 @@ class Learner:
         self.averaged, self.current = (_changing(model) for model in (self.average, self.model))
         self.first = [tensor.clone() for tensor in self.current] if recipe.keep else []
 
-    def prepare(self, samples: Sample) -> Sample:
-        """Work out once what no step will change."""
+    def prepare(self, samples: Batch) -> Batch:
         with autocast(self.device, self.precision):
-            return with_tokens(self.model, samples) if self.recipe.start else samples
+            return self.course.prepare(self.model, samples)
 
-    def learn(self, batch: Sample) -> dict[str, Tensor]:
+    def learn(self, batch: Batch) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
         rate = (
             min(1, (self.step + 1) / (0.03 * self.recipe.steps))
@@ -72,8 +72,7 @@ class Learner:
             / 2
         )
         with autocast(self.device, self.precision):
-            measure = tuning_losses if self.recipe.start else batch_losses
-            losses = measure(self.model, batch, self.recipe.queries)
+            losses = self.course.losses(self.model, batch, self.recipe.queries)
         self.model.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         if dist.is_initialized():
@@ -97,7 +96,7 @@ class Learner:
         shipped = deepcopy(self.average)
         if self.first:
             torch._foreach_lerp_(_changing(shipped), self.first, self.recipe.keep)
-        shipped.decoder.shift(self.recipe.bias)
+        (shipped.consensus or shipped.decoder).draft.get_parameter("bias").data += self.recipe.bias
         weights = checkpoint.serialise(shipped, self.step)
         write_whole(Destination(folder / "morse.safetensors", overwrite=True), weights)
 

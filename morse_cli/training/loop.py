@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -17,9 +17,8 @@ from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
 from morse_cli.outputs.staging import check_writable
 from morse_cli.training.footage import Footage
-from morse_cli.training.learner import Learner
+from morse_cli.training.learner import Batch, Learner
 from morse_cli.training.recipe import Recipe
-from morse_cli.training.samples import Sample, Samples
 
 SAVE_SECONDS = 60
 
@@ -38,19 +37,20 @@ class Replay:
         self.chunks = max(1, recipe.replay // self.size)
         self.store: list[Tensor] = []
 
-    def put(self, chunk: int, samples: Sample) -> None:
+    def put(self, chunk: int, samples: Batch) -> None:
         if not self.store:
+            self.kind: Callable[..., Batch] = type(samples)
             self.store = [x.new_empty(self.chunks, *x.shape, device=self.device) for x in samples]
         for kept, new in zip(self.store, samples, strict=True):
             kept[chunk % self.chunks].copy_(new, non_blocking=True)
 
-    def draw(self, latest_chunk: int) -> Sample:
+    def draw(self, latest_chunk: int) -> Batch:
         held = min(latest_chunk + 1, self.chunks) * self.size
         rows = torch.randint(held, (self.recipe.batch,), device=self.device)
-        return Sample(*(kept.flatten(0, 1)[rows] for kept in self.store))
+        return self.kind(*(kept.flatten(0, 1)[rows] for kept in self.store))
 
 
-def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Sample]:
+def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Batch]:
     """The batch of each step that is left, whether or not this process ran the earlier ones."""
     recipe, device, first_step = learner.recipe, learner.device, learner.step
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
@@ -61,7 +61,7 @@ def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Sample
         chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
     numbers = [[(c * replay.size + i) * ranks + rank for i in range(replay.size)] for c in chunks]
     loader = DataLoader(
-        Samples(recipe, footage),
+        learner.course.samples(recipe, footage),
         batch_sampler=numbers,
         num_workers=workers,
         pin_memory=device.type == "cuda",

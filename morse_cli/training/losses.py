@@ -85,7 +85,7 @@ def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]
         split = per_pair.unflatten(0, (6, count))
         return torch.cat([torch.maximum(split[a], split[b]) for a, b in _OWN_PAIRS])
 
-    truth, decided = _in_cells(labels)
+    truth, decided = in_cells(labels)
     any_truth = over_targets(truth)
     all_decided = torch.maximum(-over_targets(-decided), any_truth.floor())
     # Equation 1's maximum collects every pair's false alarms, so it is trained too.
@@ -109,7 +109,7 @@ def pair_losses(
     )
     losses = {
         "query": 3.0 * mask_loss(*by_sample),
-        "pair": 1.5 * draft_loss(scene.draft, *_in_cells(labels)),
+        "pair": 1.5 * draft_loss(scene.draft, *in_cells(labels)),
     }
     if model.camera_head is not None:
         error = (model.camera_head(scene.camera_token).float() - poses).abs().sum(1)
@@ -117,7 +117,7 @@ def pair_losses(
     return losses
 
 
-def _in_cells(labels: Tensor) -> tuple[Tensor, Tensor]:
+def in_cells(labels: Tensor) -> tuple[Tensor, Tensor]:
     """[N, 1, h, w] each: the share of a cell that moves, and whether all of it has a label."""
     moving, unknown = (
         F.avg_pool2d((labels[:, None] == label).float(), 2)

@@ -1,5 +1,6 @@
-"""Two frames' features and their evidence, to a fine-to-coarse pyramid for each view."""
+"""The U-Net that joins evidence and looks, for a pair or for a whole window."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,20 +16,23 @@ from morse_cli.scrutiny import FINE_CHANNELS
 class Pyramid(NamedTuple):
     levels: list[Tensor]  # strides 4, 8 and 16
     coarsest: Tensor
-    camera_token: Tensor  # [2N, C]
+    camera_token: Tensor  # [N, C]
 
 
 class FineBranch(nn.Module):
-    """The second look, as terms to add at strides 4, 8 and 16.
+    """Channels at stride 4, as terms to add at strides 4, 8 and 16.
 
     They start at zero, so that adding the branch to trained weights changes nothing at first.
     """
 
-    def __init__(self, c4: int, c8: int, c16: int) -> None:
+    def __init__(self, inputs: int, hidden: int, config: ModelConfig) -> None:
         super().__init__()
-        self.read = nn.Conv2d(FINE_CHANNELS, c4, 1)
-        self.to8, self.to16 = nn.Conv2d(c4, c8, 2, 2), nn.Conv2d(c8, c16, 2, 2)
-        self.terms = nn.ModuleList(nn.Conv2d(c, c, 1, bias=False) for c in (c4, c8, c16))
+        _, c4, c8, c16 = config.widths
+        self.read = nn.Conv2d(inputs, hidden, 1)
+        self.to8, self.to16 = nn.Conv2d(hidden, c8, 2, 2), nn.Conv2d(c8, c16, 2, 2)
+        self.terms = nn.ModuleList(
+            nn.Conv2d(a, b, 1, bias=False) for a, b in ((hidden, c4), (c8, c8), (c16, c16))
+        )
         for weight in self.terms.parameters():
             nn.init.zeros_(weight)
 
@@ -39,15 +43,15 @@ class FineBranch(nn.Module):
         return [term(level) for term, level in zip(self.terms, levels, strict=True)]
 
 
-class PairEncoder(nn.Module):
-    """A U-Net over evidence and looks, with blocks at its foot that see both views."""
+class UNet(nn.Module):
+    """With transformer blocks at its foot, of which every second one sees `views` views."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, views: int) -> None:
         super().__init__()
         _, c4, c8, c16 = config.widths
-        joint = config.joint_width
+        self.views, joint = views, config.joint_width
         self.evidence = Conv(CHANNELS, c4, 2, 2) if config.evidence else None
-        self.fine = FineBranch(c4, c8, c16) if config.scrutiny else None
+        self.fine = FineBranch(FINE_CHANNELS, c4, config) if config.scrutiny else None
         self.down4 = Conv(c4, c4)
         self.to8, self.down8 = Conv(c4, c8, 3, 2), Conv(c8, c8)
         self.to16, self.mix16, self.down16 = (
@@ -67,19 +71,25 @@ class PairEncoder(nn.Module):
         self.from16, self.up8 = Conv(c16, c8, 1), Conv(c8, c8)
         self.from8, self.up4 = Conv(c8, c4, 1), Conv(c4, c4)
 
-    def forward(self, views: Features, evidence: Tensor | None, fine: Tensor | None) -> Pyramid:
+    def read(self, evidence: Tensor) -> Tensor:
+        """The evidence field, to features at stride 4."""
+        assert self.evidence is not None
+        # This only moves the channels last, which BLAS does three times as fast as a copy.
+        turned = evidence.flatten(2).mT @ torch.eye(CHANNELS, device=evidence.device)
+        return self.evidence(to_level(turned, evidence.shape[-2:]))
+
+    def forward(self, views: Features, *branches: Sequence[Tensor]) -> Pyramid:
+        """Each branch has a term to add at stride 4, and perhaps at 8 and 16."""
+
+        def added(level: Tensor, depth: int) -> Tensor:
+            return sum((terms[depth] for terms in branches if depth < len(terms)), level)
+
         def among_alike(level: Tensor) -> Tensor:
             return to_level(views.likeness @ to_tokens(level), level.shape[-2:])
 
-        x4 = views.stride4
-        if self.evidence is not None and evidence is not None:
-            # This only moves the channels last, which BLAS does three times as fast as a copy.
-            turned = evidence.flatten(2).mT @ torch.eye(CHANNELS, device=evidence.device)
-            x4 = x4 + self.evidence(to_level(turned, evidence.shape[-2:]))
-        fine4, fine8, fine16 = self.fine(fine) if self.fine else (0, 0, 0)
-        x4 = self.down4(x4 + fine4)
-        x8 = self.down8(self.to8(x4) + views.stride8 + fine8)
-        x16 = self.to16(x8) + fine16
+        x4 = self.down4(added(views.stride4, 0))
+        x8 = self.down8(added(self.to8(x4) + views.stride8, 1))
+        x16 = added(self.to16(x8), 2)
         x16 = self.mix16(torch.cat([x16, among_alike(x16), views.stride16], 1))
         x16 = x16 + self.down16(x16)
 
@@ -92,12 +102,11 @@ class PairEncoder(nn.Module):
         return Pyramid([x4, x8, x16], coarsest, camera_token)
 
     def _attend(self, level: Tensor) -> tuple[Tensor, Tensor]:
-        """Blocks alternate between attention within each view and across both."""
         size_hw = level.shape[-2:]
         tokens = to_tokens(level) + self.position(centres(size_hw, level.device).flatten(0, 1))
         camera = self.camera_token + self.view_bias(tokens.mean(1, keepdim=True))
         x = torch.cat([camera, tokens], 1)
         for index, block in enumerate(self.joint):
-            views = 1 + index % 2
+            views = self.views if index % 2 else 1
             x = torch.cat(block(torch.cat(x.chunk(views), 1)).chunk(views, 1))
         return to_level(x[:, 1:], size_hw), x[:, 0]

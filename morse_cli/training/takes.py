@@ -1,0 +1,194 @@
+"""Short runs of labelled frames, of each kind that a recipe can mix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from morse_cli.correspondence import Link, cell_grid
+from morse_cli.frames import Array, connected_regions, enlarge, resize
+from morse_cli.rendering import raster
+from morse_cli.rendering.cards import Label, Scene
+from morse_cli.rendering.lens import Lens, expose
+from morse_cli.rendering.props import log_uniform, smooth_noise
+from morse_cli.rendering.scenes import Stage
+from morse_cli.training.footage import Footage, difference, pick, recolour
+from morse_cli.training.recipe import Recipe
+from morse_cli.training.vivid import Vivid
+
+Pairs = list[tuple[int, int]]  # the frame numbers of a source and its target
+
+
+@dataclass
+class Take:
+    """A run of frames, with labels and camera poses for the pairs that were asked for."""
+
+    pictures: list[Array]
+    labels: list[Array]
+    poses: Array | None = None
+    subject_only: bool = False  # the labels leave out whatever else moves
+    leaps: bool = False  # the frames stand for moments far apart
+
+
+class Takes:
+    def __init__(self, recipe: Recipe, footage: Footage) -> None:
+        self.recipe, self.footage = recipe, footage
+        self.kinds: dict[str, Callable[[Generator, Pairs], Take]] = {
+            "photo": partial(self._rendered, Stage.photo_scene),
+            "crowd": partial(self._rendered, Stage.crowd_scene),
+            "gesture": partial(self._rendered, Stage.gesture_scene),
+            "sway": self._swaying,
+            "wobble": self._wobbling,
+            "walk": partial(self._rendered, Stage.walk_scene),
+            "world": partial(self._rendered, Stage.world_scene),
+            "street": partial(self._rendered, Stage.street_scene),
+            "moving": self._moving,
+            "watched": self._watched,
+            "static": self._static,
+            "pasted": self._pasted,
+        }
+
+    def choose_kind(self, rng: Generator) -> str:
+        shares = np.array(list(self.recipe.mix.values()))
+        return str(rng.choice(list(self.recipe.mix), p=shares / shares.sum()))
+
+    def shoot(self, rng: Generator, kind: str, pairs: Pairs) -> Take:
+        """Through a camera with a real one's faults."""
+        take = self.kinds[kind](rng, pairs)
+        lens = Lens(rng, self.recipe.size_hw, _length(pairs), moving=rng.random() < 0.6)
+        pictures = [lens.picture(*frame) for frame in enumerate(take.pictures)]
+        pictures = expose(rng, pictures, True, 1 if take.poses is not None else 0.5)
+        labels = [lens.labels(s, own) for (s, _), own in zip(pairs, take.labels, strict=True)]
+        return replace(take, pictures=pictures, labels=labels)
+
+    def _rendered(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
+        liveliness = rng.choice([0, 0.35, 0.7], p=[0.3, 0.3, 0.4])
+        leap = log_uniform(rng, 3, 80) if rng.random() < 0.12 else 1
+        if self.recipe.vivid and leap == 1 and rng.random() < self.recipe.vivid:
+            return self._vivid(build, rng, pairs)
+        stage = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), liveliness, leap=leap)
+        return replace(_film(build(stage), pairs), leaps=leap > 1)
+
+    def _vivid(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
+        """Drawn large and shrunk, which smooths every edge and slows every motion."""
+        height, width = size_hw = self.recipe.size_hw
+        large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.62)
+        props = Vivid(self.footage)
+        for _ in range(4):  # until the movers are in sight, and leave the world in sight too
+            stage = Stage(
+                rng, props, large_hw, _length(pairs), liveliness, restlessness=0.12, pace=0.9
+            )
+            take = _film(build(stage), pairs)
+            moving = take.labels[len(pairs) // 2 - 1] == Label.MOVING
+            if not liveliness or 0.003 < moving.mean() < 0.55:
+                break
+        nearest = partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        pictures = [resize(picture, size_hw) for picture in take.pictures]
+        return Take(pictures, [nearest(labels) for labels in take.labels], take.poses)
+
+    def _swaying(self, rng: Generator, pairs: Pairs) -> Take:
+        """Nobody stands perfectly still, and that does not make their whole body a mover."""
+        scene = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), 1).gesture_scene()
+        ticks, cards = np.arange(_length(pairs))[:, None], []
+        for card in scene.cards:
+            if card.label != Label.BACKGROUND:
+                pixel = card.poses[0, 0, 2] / scene.camera.focal_px[0]
+                step = rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.06, 0.3) * pixel
+                lean = np.array([1, 0, -rng.random()])  # the feet move less than the head
+                card = replace(card, poses=card.poses + lean[:, None] * (ticks * step)[:, None])
+            cards.append(card)
+        return _film(scene, pairs, shown=replace(scene, cards=cards))
+
+    def _wobbling(self, rng: Generator, pairs: Pairs) -> Take:
+        """A real picture that breathes, as a standing subject or a codec makes it."""
+        size_hw = self.recipe.size_hw
+        picture, mask = self.footage.backdrop(rng, size_hw)
+        cells = int(rng.integers(2, 9))
+        if mask is None:
+            mask = (smooth_noise(rng, size_hw, cells + 2) > rng.random()) * np.uint8(255)
+        step = np.dstack([smooth_noise(rng, size_hw, cells) for _ in "xy"]) + rng.normal(0, 1, 2)
+        step *= log_uniform(rng, 0.07, 0.35) / np.sqrt(np.square(step).sum(-1).mean())
+        step *= cv2.blur(mask, (3, 3))[..., None] / 255
+        step += rng.normal(0, 1, 2) * (rng.random() < 0.4)
+        maps = (cell_grid(*size_hw) + np.float32(tick * step) for tick in range(_length(pairs)))
+        pictures = [
+            cv2.remap(picture, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+            for where in maps
+        ]
+        return self._still(pictures, pairs)
+
+    def _still(self, pictures: list[Array], pairs: Pairs) -> Take:
+        return Take(pictures, [np.zeros(self.recipe.size_hw, np.uint8)] * len(pairs))
+
+    def _moving(self, rng: Generator, pairs: Pairs) -> Take:
+        reel = pick(rng, self.footage.moving)
+        frames = reel.run(rng, _length(pairs), rng.choice([1, 2, 5], p=[0.75, 0.2, 0.05]))
+        run = reel.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
+        labels = [(run.masks[s] > 127) * np.uint8(Label.MOVING) for s, _ in pairs]
+        return Take(recolour(rng, run.pictures), labels, subject_only=True)
+
+    def _watched(self, rng: Generator, pairs: Pairs) -> Take:
+        reel = pick(rng, self.footage.watched)
+        frames = reel.run(rng, _length(pairs), rng.choice([1, 1, 2, 12]))
+        run = reel.crop(rng, frames, self.recipe.size_hw)
+        labels = [
+            _subtracted(run.masks[s], difference(run.pictures[s], run.pictures[t]))
+            for s, t in pairs
+        ]
+        return Take(recolour(rng, run.pictures), labels, leaps=abs(frames[1] - frames[0]) > 2)
+
+    def _static(self, rng: Generator, pairs: Pairs) -> Take:
+        reel = pick(rng, self.footage.static)
+        frames = reel.run(rng, _length(pairs), rng.choice([1, 1, 1, 1, 2, 2, 3, 4, 7]))
+        run = reel.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
+        return self._still(recolour(rng, run.pictures), pairs)
+
+    def _pasted(self, rng: Generator, pairs: Pairs) -> Take:
+        plates = self._static(rng, pairs).pictures
+        stage = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), liveliness=1)
+        take = _film(stage.over_plates(plates), pairs)
+        return Take(take.pictures, take.labels)
+
+
+def _film(scene: Scene, pairs: Pairs, shown: Scene | None = None) -> Take:
+    """`shown` is drawn in the scene's place, and takes its labels."""
+    drawings = [raster.draw(shown or scene, frame) for frame in range(_length(pairs))]
+    labels = [raster.label(scene, drawings[source], target) for source, target in pairs]
+    poses = np.array([scene.camera.pose_between(*pair) for pair in pairs])
+    return Take([drawing.rgb for drawing in drawings], labels, poses)
+
+
+def void_bystanders(labels: Array, link: Link, camera: Array) -> None:
+    """Take the label off well-tracked background that leaves its epipolar lines."""
+    height, width = link.round_trip.shape
+    y, x = np.ogrid[:height, :width]
+    a, b, c = (row[0] * x + row[1] * y + row[2] for row in camera[9:18].reshape(3, 3))
+    off_line = np.abs(a * (x + link.forward[..., 0]) + b * (y + link.forward[..., 1]) + c)
+    clear = (off_line > 0.6 * np.hypot(a, b)) & (link.round_trip < 0.2) & (link.source.texture > 1)
+    moving = enlarge(cv2.blur(clear.astype(np.float32), (7, 7)), labels.shape) > 0.5
+    labels[(labels == Label.BACKGROUND) & moving] = Label.UNKNOWN
+
+
+def _length(pairs: Pairs) -> int:
+    return max(map(max, pairs)) + 1
+
+
+def _subtracted(from_background: Array, change: Array) -> Array:
+    """Model labels: a patch moves if it stands out from the background and also changed."""
+    standing_out = cv2.morphologyEx(
+        (from_background > 32).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3))
+    )
+    patches, area = connected_regions(standing_out)
+    changed = np.bincount(patches.ravel(), change.ravel(), len(area)) > 7 * area
+    verdicts = np.where(changed & (area > 8), Label.MOVING, Label.UNKNOWN).astype(np.uint8)
+    verdicts[0] = Label.BACKGROUND
+    labels = verdicts[patches]
+    maybe = cv2.morphologyEx(
+        (from_background > 22).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9))
+    )
+    labels[(patches == 0) & (maybe > 0)] = Label.UNKNOWN
+    labels[(patches > 0) & (cv2.dilate(change, np.ones((9, 9))) < 14)] = Label.UNKNOWN
+    return labels
