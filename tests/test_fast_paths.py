@@ -35,9 +35,11 @@ def test_fast(segmenter, staged, plain):
 def test_bfloat16(segmenter, staged, monkeypatch):
     frames = staged().frames([50, 52])
     monkeypatch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.bfloat16)
-    narrow = Segmenter(size=256).pair(*frames).moving
+    narrow = Segmenter(size=256)
     monkeypatch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.float32)
-    assert overlap(narrow, Segmenter(size=256).pair(*frames).moving) > 0.97
+    both = narrow, Segmenter(size=256)
+    assert overlap(*(each.pair(*frames).moving for each in both)) > 0.97
+    assert overlap(*(next(each.segment(frames)).moving for each in both)) > 0.97
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,6 +1,6 @@
 """How sure the network must be of a region before it counts.
 
-Each pair is tempered on its own, ahead of Equation 1's maximum, so more targets never mark less.
+Each verdict is tempered alone, ahead of Equation 1's maximum, so more targets never mark less.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,8 @@ class Caution(NamedTuple):
         return float(np.clip(200 * (epipolar_error_cells - 0.04), *self))
 
 
-PAIR, CONSENSUS = Caution(2.5, 7.0), Caution(2.5, 7.0)
+PAIR, CONSENSUS = Caution(2.5, 7.0), Caution(1.75, 6.0)
+ONE_SIDED_PEAK = 1.5  # more, at the end of a shot, where there is no other side to agree
 
 
 def exposure_margin(gain: float) -> float:

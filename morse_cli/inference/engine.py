@@ -18,7 +18,7 @@ from morse_cli.inference.window import Window
 from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
 from morse_cli.settings import Granularity, Settings
 
-CARRY = 6  # gaps to either side of a key frame
+CARRY = 5  # gaps to either side of a key frame
 GPU_BATCH, GPU_THREADS = 16, 4
 
 

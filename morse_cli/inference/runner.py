@@ -14,7 +14,7 @@ from torch import Tensor
 from morse_cli.correspondence import Link, to_key_frame
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.inference.caution import CONSENSUS, PAIR, exposure_margin, tempered
+from morse_cli.inference.caution import CONSENSUS, ONE_SIDED_PEAK, PAIR, exposure_margin, tempered
 from morse_cli.inference.stopwatch import stage
 from morse_cli.model.consensus import Surround, testimony
 from morse_cli.model.decoder import Scene
@@ -58,7 +58,8 @@ class Vicinity:
         nearest = [*behind[-1:], *ahead[:1]]
         error = fmean(link.camera[0, -1] for link in nearest)
         margin = fmean(exposure_margin(link.gain) for link in nearest)
-        return cls(survey(behind, ahead), CONSENSUS.peak(error), margin)
+        peak = CONSENSUS.peak(error) + ONE_SIDED_PEAK * (len(nearest) == 1)
+        return cls(survey(behind, ahead), peak, margin)
 
 
 Pair = tuple[Features, Features, Geometry]

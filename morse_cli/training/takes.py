@@ -41,6 +41,7 @@ class Takes:
             "crowd": partial(self._rendered, Stage.crowd_scene),
             "gesture": partial(self._rendered, Stage.gesture_scene),
             "sway": self._swaying,
+            "lean": self._leaning,
             "wobble": self._wobbling,
             "walk": partial(self._rendered, Stage.walk_scene),
             "world": partial(self._rendered, Stage.world_scene),
@@ -91,12 +92,21 @@ class Takes:
 
     def _swaying(self, rng: Generator, pairs: Pairs) -> Take:
         """Nobody stands perfectly still, and that does not make their whole body a mover."""
+        return self._drifting(
+            rng, pairs, lambda: rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.06, 0.3)
+        )
+
+    def _leaning(self, rng: Generator, pairs: Pairs) -> Take:
+        """Nor does shifting their weight, which is faster, and moves them all of a piece."""
+        step_px = np.array([rng.choice([-1, 1]), rng.normal(0, 0.2), 0]) * rng.uniform(0.3, 1.5)
+        return self._drifting(rng, pairs, lambda: step_px)
+
+    def _drifting(self, rng: Generator, pairs: Pairs, step_px: Callable[[], Array]) -> Take:
         scene = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), 1).gesture_scene()
         ticks, cards = np.arange(_length(pairs))[:, None], []
         for card in scene.cards:
             if card.label != Label.BACKGROUND:
-                pixel = card.poses[0, 0, 2] / scene.camera.focal_px[0]
-                step = rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.06, 0.3) * pixel
+                step = step_px() * (card.poses[0, 0, 2] / scene.camera.focal_px[0])
                 lean = np.array([1, 0, -rng.random()])  # the feet move less than the head
                 card = replace(card, poses=card.poses + lean[:, None] * (ticks * step)[:, None])
             cards.append(card)
