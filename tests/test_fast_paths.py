@@ -39,7 +39,7 @@ def test_bfloat16(segmenter, staged, monkeypatch):
     monkeypatch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.float32)
     both = narrow, Segmenter(size=256)
     assert overlap(*(each.pair(*frames).moving for each in both)) > 0.97
-    assert overlap(*(next(each.segment(frames)).moving for each in both)) > 0.97
+    assert overlap(*(masks(each, staged) for each in both)) > 0.97
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -22,7 +22,7 @@ class Caution(NamedTuple):
         return float(np.clip(200 * (epipolar_error_cells - 0.04), *self))
 
 
-PAIR, CONSENSUS = Caution(2.5, 7.0), Caution(1.75, 6.0)
+PAIR, CONSENSUS = Caution(2.5, 7.0), Caution(2.0, 6.0)
 ONE_SIDED_PEAK = 1.5  # more, at the end of a shot, where there is no other side to agree
 
 

@@ -18,7 +18,8 @@ from morse_cli.inference.window import Window
 from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
 from morse_cli.settings import Granularity, Settings
 
-CARRY = 5  # gaps to either side of a key frame
+CARRY, FAST_CARRY = 5, 12  # gaps to either side of a key frame
+FAST_BATCH = 4  # on small frames, starting an operation costs more than running it
 GPU_BATCH, GPU_THREADS = 16, 4
 
 
@@ -30,6 +31,8 @@ def find_regions(
     # A spare thread keeps the cores busy while another waits for a key frame.
     threads = min(CORES + 1, 8) if on_cpu else GPU_THREADS
     batch, depth = (1, threads + 3) if on_cpu else (GPU_BATCH, 3)
+    if on_cpu and settings.fast:
+        batch, depth = FAST_BATCH, threads
     with ExitStack() as stack:
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -59,4 +62,5 @@ def find_regions(
 def _carry(settings: Settings, rate: Fraction) -> int:
     """Long gaps carry less far: the tokens would be stale, and the frames between fill memory."""
     gap_seconds = abs((settings.step or DEFAULT_GAP).in_seconds(rate))
-    return min(CARRY, int(CARRY * CARRY_SECONDS_A_STEP / gap_seconds)) * (2 if settings.fast else 1)
+    most = FAST_CARRY if settings.fast else CARRY
+    return min(most, int(most * CARRY_SECONDS_A_STEP / gap_seconds))

@@ -73,7 +73,7 @@ class Runner:
         narrow_weights(self.model, self.precision)
         # Cores work side by side, but a GPU takes one batch at a time, to bound its memory.
         self.turn = nullcontext() if device.type == "cpu" else Lock()
-        self.largest_batch = 2 if device.type == "cpu" else 32
+        self.largest_batch = 4 if device.type == "cpu" else 32
 
     @stage("encoder")
     def describe(self, pictures: Sequence[Array]) -> list[Tensor]:

@@ -137,9 +137,11 @@ class Window:
         targets, near = changed(timeline.targets(source, self.targets)), []
         if self.together and targets:
             near = changed(timeline.walk(source, -1, REACH) + timeline.walk(source, 1, REACH))
-        if near and set(near) <= set(targets):
+        if len(near) < 2:  # a lone target is just a pair
+            return Plan(source, targets, judged=False)
+        if set(near) <= set(targets):
             return Plan(source, [path for path in targets if path not in near], judged=True)
-        return Plan(source, targets, judged=bool(near), capped=True)
+        return Plan(source, targets, judged=True, capped=True)
 
     def _sides(self, source: int) -> tuple[Path, Path]:
         """The ways up to `source` and on from it, both forward in time."""

@@ -33,16 +33,21 @@ class Surround(NamedTuple):
 def testimony(pairs: UNet, colours: Tensor, around: Surround) -> Tensor:
     """[N, C, H/4, W/4]: what the two sides share, what the span shows, and how the sides differ."""
     fine = around.fine.to(torch.float32, copy=True)
-    fine[:, :2, ..., FINE_DIRECTED] *= around.sense[..., None, None, None]
-    sides = []
-    for side in (0, 1):
-        matches = Matches(around.flow[:, side], around.texture, around.camera[:, side], fine)
-        target = (around.colours[:, side].permute(0, 3, 1, 2) / 255).contiguous()
-        field = evidence_field(colours, target, matches, around.back[:, side])
-        field[:, DIRECTED] *= around.sense[:, side, None, None, None]
-        sides.append(torch.cat([pairs.read(field).permute(0, 2, 3, 1), fine[:, side]], -1))
-    shared, dissent = torch.lerp(sides[0], sides[1], 0.5), (sides[0] - sides[1]).abs_()
-    return torch.cat([shared, fine[:, 2], dissent], -1).permute(0, 3, 1, 2)
+    for channel in FINE_DIRECTED:
+        fine[:, :2, ..., channel] *= around.sense[..., None, None]
+    flow, camera, back, target, sense = (
+        part.flatten(0, 1)
+        for part in (around.flow, around.camera, around.back, around.colours, around.sense)
+    )
+    matches = Matches(flow, around.texture.repeat_interleave(2, 0), camera, fine)
+    target = target.permute(0, 3, 1, 2).contiguous() / 255
+    field = evidence_field(colours.repeat_interleave(2, 0), target, matches, back)
+    for channel in DIRECTED:
+        field[:, channel] *= sense[:, None, None]
+    read = pairs.read(field).permute(0, 2, 3, 1).unflatten(0, (-1, 2))
+    sides = [(part[:, 0], part[:, 1]) for part in (read, fine)]
+    shared, dissent = [a.lerp(b, 0.5) for a, b in sides], [(a - b).abs_() for a, b in sides]
+    return torch.cat([*shared, fine[:, 2], *dissent], -1).permute(0, 3, 1, 2)
 
 
 class Consensus(nn.Module):
