@@ -130,14 +130,12 @@ class Window:
 
     def _plan(self, source: int) -> Plan:
         timeline, view = self.timeline, self.timeline.held[source].view
-
-        def changed(paths: list[Path]) -> list[Path]:
-            return [path for path in paths if not view.same_as(timeline.held[path[-1]].view)]
-
-        targets, near = changed(timeline.targets(source, self.targets)), []
-        if self.together and targets:
-            near = changed(timeline.walk(source, -1, REACH) + timeline.walk(source, 1, REACH))
-        if len(near) < 2:  # a lone target is just a pair
+        targets, near = timeline.targets(source, self.targets), []
+        if self.together:
+            near = timeline.walk(source, -1, REACH) + timeline.walk(source, 1, REACH)
+        same = {p for p in {*targets, *near} if view.same_as(timeline.held[p[-1]].view)}
+        targets, near = ([path for path in paths if path not in same] for paths in (targets, near))
+        if not targets or len(near) < 2:  # a lone target is just a pair
             return Plan(source, targets, judged=False)
         if set(near) <= set(targets):
             return Plan(source, [path for path in targets if path not in near], judged=True)
