@@ -47,11 +47,12 @@ def encode(path, frames, rate=24, times=None, codec="libx264", beep=None, prepar
     """`beep` is the time of a tone in otherwise silent sound. `prepare` may change the stream."""
     with av.open(str(path), "w", container_options=more.get("container", {})) as output:
         stream = output.add_stream(codec, rate, more.get("options", {"crf": "10", "bf": "0"}))
-        stream.height, stream.width = frames[0].shape[:2]
-        odd = stream.height % 2 or stream.width % 2
-        stream.pix_fmt = more.get("pixels", "yuv444p" if odd else "yuv420p")
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        odd = encoder.height % 2 or encoder.width % 2
+        encoder.pix_fmt = more.get("pixels", "yuv444p" if odd else "yuv420p")
         tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
-        stream.codec_context.time_base = tick
+        encoder.time_base = tick
         if prepare:
             prepare(stream)
         if beep is not None:

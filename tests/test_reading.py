@@ -39,6 +39,16 @@ def test_wide_pixels_are_stretched(tmp_path):
     )
 
 
+def test_tags_in_an_old_encoding_do_no_harm(tmp_path):
+    def tag(stream):
+        stream.metadata["title"] = stream.container.metadata["title"] = "Caf?"
+
+    path = encode(tmp_path / "a.mkv", marked(4), prepare=tag)
+    assert path.read_bytes().count(b"Caf?") == 2
+    path.write_bytes(path.read_bytes().replace(b"Caf?", "Café".encode("latin-1")))
+    assert len(read(path)) == 4
+
+
 def test_joined_recordings_keep_the_first_size_and_a_forward_clock(tmp_path):
     parts = [
         encode(tmp_path / f"{n}.ts", marked(12, size))

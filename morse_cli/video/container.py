@@ -26,7 +26,6 @@ def open_input(path: Path) -> InputContainer:
             f"file:{path.absolute()}",
             options=PIXEL_LIMIT,
             container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
-            metadata_errors="replace",
         )
     except PermissionError as error:
         raise MorseError(f"{path}: permission denied") from error

@@ -24,15 +24,15 @@ class VideoClip(Clip):
     def probe(self) -> "VideoClip":
         with open_input(self.path) as container:
             stream = video_stream(container, self.path)
-            check_size(self.path, (stream.height, stream.width))
+            check_size(self.path, (stream.codec_context.height, stream.codec_context.width))
             first = next(self._decode(stream, container.demux(stream), threads=False), None)
             if first is None:
                 raise MorseError(f"{self.path}: no frame can be decoded (damaged, or over 16K)")
             self.orientation = Orientation.of(first)
-            self.size_hw = shown_size(first, stream.sample_aspect_ratio)
+            self.size_hw = shown_size(first, _exact(stream.sample_aspect_ratio))
             check_size(self.path, self.size_hw)
             self.rate = _nominal_rate(stream)
-            self.time_base = stream.time_base or 1 / self.rate
+            self.time_base = _exact(stream.time_base) or 1 / self.rate
             self.origin = Fraction(container.start_time or 0, av.time_base)
             self.timecode = stream.metadata.get("timecode")
             self.has_sound = any(sound.codec_context for sound in container.streams.audio)
@@ -91,7 +91,7 @@ class VideoClip(Clip):
         stream: av.VideoStream, packets: Iterator[av.Packet], threads: bool
     ) -> Iterator[av.VideoFrame | None]:
         """Frames, with None for a packet that cannot be decoded."""
-        stream.thread_type = "AUTO" if threads else "NONE"
+        stream.codec_context.thread_type = "AUTO" if threads else "NONE"
         stream.codec_context.options = dict(PIXEL_LIMIT)
         begun = False
         for packet in chain((p for p in packets if p.size), [None]):
@@ -137,7 +137,7 @@ class _Reach:
                     if self.end and not packet.duration:
                         self.longest_gap = max(self.longest_gap, end - self.end)
                     self.end = max(self.end, end)
-                if packet.stream.index == self.stream.index:
+                if packet.stream_index == self.stream.index:
                     yield packet
         except av.FFmpegError:
             self.failed = True
@@ -159,13 +159,18 @@ class _Reach:
         return kind in ("matroska", "flv", "mxf") and self.end + slack < stated
 
 
+def _exact(ratio: av.AVRational) -> Fraction | None:
+    """FFmpeg gives zero for what a file does not state."""
+    return Fraction(ratio.num, ratio.den) if ratio else None
+
+
 def _is_indexed(container: InputContainer) -> bool:
     return container.format.name.startswith(_INDEXED)
 
 
 def _nominal_rate(stream: av.VideoStream) -> Fraction:
     rates = (stream.average_rate, stream.guessed_rate)
-    average, guessed = (Fraction(rate) if rate and rate <= 1000 else None for rate in rates)
+    average, guessed = (_exact(rate) if rate and rate <= 1000 else None for rate in rates)
     # The average drifts from 30000/1001 with rounded timestamps; the guess can count fields.
     if guessed and average and abs(guessed / average - 1) < 0.02:
         return guessed

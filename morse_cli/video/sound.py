@@ -27,7 +27,7 @@ class Soundtrack(ExitStack):
         if self.copied:
             self.stream = output.add_stream_from_template(self.original)
         else:
-            layout = "mono" if self.original.channels == 1 else "stereo"
+            layout = "mono" if self.original.codec_context.channels == 1 else "stereo"
             self.stream = output.add_stream(encoder, _RATE, layout=layout)  # type: ignore[assignment]
         self.packets = self._packets()
         self.upcoming = next(self.packets, None)

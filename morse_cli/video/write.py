@@ -169,4 +169,4 @@ def _paletted(picture: Array) -> av.VideoFrame:
     colours = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
     palette = np.zeros((256, 4), np.uint8)
     palette[: len(colours)] = np.roll(colours, 1, axis=1)  # PyAV takes ARGB
-    return av.VideoFrame.from_ndarray((np.array(image), palette), "pal8")  # type: ignore[arg-type]
+    return av.VideoFrame.from_ndarray((np.array(image), palette), "pal8")
