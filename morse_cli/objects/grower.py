@@ -79,7 +79,8 @@ def _grown(own: Array, moving: Array, propose: Propose) -> Array:
     if not usable.any():
         return own
     best = np.argmax(usable * covered * moves * ratings)
-    whole = usable & (covered > 0.8) & (area > 2 * area[best])
+    # A thin part's region spills over its outline, so no candidate covers all of it.
+    whole = usable & (covered > 0.85 * covered[best]) & (area > 2 * area[best])
     # Walls and floors run along the picture's edges.
     whole &= inside[:, [0, -1]].mean((1, 2)) + inside[:, :, [0, -1]].mean((1, 2)) < 0.25
     if whole.any():
