@@ -9,9 +9,10 @@ import torch
 from media import encode, redness, save_pictures, scenery, slide
 from safetensors.torch import load_file
 
+from morse_cli.model import checkpoint
 from morse_cli.model.config import CONFIGS
 from morse_cli.rendering.cards import Label
-from morse_cli.training import loop
+from morse_cli.training import loop, windows
 from morse_cli.training.footage import Footage
 from morse_cli.training.learner import Learner
 from morse_cli.training.losses import sample_queries
@@ -75,7 +76,7 @@ def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
     learner.step = 3
     learner.save(tmp_path)
     saved, *rest = torch.load(tmp_path / "state.pt")
-    del saved["start"], saved["vivid"], saved["keep"]
+    del saved["start"], saved["vivid"], saved["keep"], saved["upright"]
     del saved["model"]["scrutiny"], saved["model"]["consensus"]
     torch.save((saved, *rest), tmp_path / "state.pt")
     assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
@@ -114,7 +115,8 @@ def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, mon
     text = RECIPE.replace("fresh = 1", "fresh = 0").replace("pasted", "wobble")
     pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")
     (tmp_path / "pairs.toml").write_text(pairs)
-    (tmp_path / "both.toml").write_text(pairs.replace("vit_depth", "consensus = true, vit_depth"))
+    both = pairs.replace("vit_depth", "consensus = true, vit_depth")
+    (tmp_path / "both.toml").write_text(both.replace("fresh = 0", "fresh = 3\nupright = 0.5"))
     command, start = ["train", data, "--loaders", "0", "--device", "cpu"], "first/morse.safetensors"
     assert morse(*command, "--recipe", "pairs.toml", "-o", "first").code == 0
     command += ["--recipe", "both.toml"]
@@ -132,6 +134,21 @@ def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, mon
     torch.testing.assert_close(whole, broken)
     assert all(first[name].equal(whole[name]) for name in first)
     assert whole["consensus.whole.terms.0.weight"].any()
+
+
+def test_portrait_and_landscape_samples_share_a_batch(data, monkeypatch):
+    monkeypatch.setattr(windows, "CROP", 1)
+    monkeypatch.setattr(windows, "DROPOUT", (0, 0, 0))
+    recipe = replace(Recipe.read(data / "recipe.toml"), upright=0.5, mix={"moving": 1})
+    samples = list(map(WindowSamples(recipe, Footage(data, recipe)).__getitem__, range(6)))
+    assert {tuple(sample.labels.shape) for sample in samples} == {(64, 96), (96, 64)}
+    model = checkpoint.load(shipped()).for_inference()
+
+    def loss(some):
+        heard = windows.hear(model, windows.by_shape(some))
+        return float(windows.window_losses(model, heard, 0)["window"])
+
+    assert loss(samples) == pytest.approx(np.mean([loss([one]) for one in samples]), rel=0.01)
 
 
 def test_a_window_has_its_subject_labelled_and_no_wobble(data):

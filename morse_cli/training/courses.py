@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from morse_cli.errors import OptionError
 from morse_cli.model.network import Morse
@@ -21,6 +21,7 @@ class Course(NamedTuple):
     freeze: Callable[[Morse], None] = lambda model: None
     # Works out, once for each sample, what no step will change.
     prepare: Callable[[Morse, Any], Any] = lambda model, samples: samples
+    collate: Callable[[list[Any]], Any] = default_collate
 
 
 def course_of(recipe: Recipe) -> Course:
@@ -28,7 +29,11 @@ def course_of(recipe: Recipe) -> Course:
         if not recipe.start:
             raise OptionError("a consensus builds on trained weights; give them with --start")
         return Course(
-            windows.WindowSamples, windows.window_losses, windows.freeze_pairs, windows.hear
+            windows.WindowSamples,
+            windows.window_losses,
+            windows.freeze_pairs,
+            windows.hear,
+            windows.by_shape,
         )
     if recipe.start:
         return Course(Samples, tuning.tuning_losses, tuning.freeze_frames, tuning.with_tokens)

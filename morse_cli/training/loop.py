@@ -64,6 +64,7 @@ def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Batch]
         learner.course.samples(recipe, footage),
         batch_sampler=numbers,
         num_workers=workers,
+        collate_fn=learner.course.collate,
         pin_memory=device.type == "cuda",
         worker_init_fn=_yield_to_the_loop,
     )

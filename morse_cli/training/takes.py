@@ -57,38 +57,53 @@ class Takes:
         return str(rng.choice(list(self.recipe.mix), p=shares / shares.sum()))
 
     def shoot(self, rng: Generator, kind: str, pairs: Pairs) -> Take:
-        """Through a camera with a real one's faults."""
-        take = self.kinds[kind](rng, pairs)
-        lens = Lens(rng, self.recipe.size_hw, _length(pairs), moving=rng.random() < 0.6)
+        """Through a camera with a real one's faults, and then to the recipe's size."""
+        take, size_hw = self.kinds[kind](rng, pairs), self.recipe.size_hw
+        lens = Lens(rng, take.labels[0].shape, _length(pairs), moving=rng.random() < 0.6)
         pictures = [lens.picture(*frame) for frame in enumerate(take.pictures)]
         pictures = expose(rng, pictures, True, 1 if take.poses is not None else 0.5)
-        labels = [lens.labels(s, own) for (s, _), own in zip(pairs, take.labels, strict=True)]
-        return replace(take, pictures=pictures, labels=labels)
+        nearest = partial(cv2.resize, dsize=size_hw[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        labels = [
+            nearest(lens.labels(s, own)) for (s, _), own in zip(pairs, take.labels, strict=True)
+        ]
+        return replace(take, pictures=[resize(p, size_hw) for p in pictures], labels=labels)
 
     def _rendered(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
         liveliness = rng.choice([0, 0.35, 0.7], p=[0.3, 0.3, 0.4])
         leap = log_uniform(rng, 3, 80) if rng.random() < 0.12 else 1
         if self.recipe.vivid and leap == 1 and rng.random() < self.recipe.vivid:
             return self._vivid(build, rng, pairs)
-        stage = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), liveliness, leap=leap)
-        return replace(_film(build(stage), pairs), leaps=leap > 1)
+        count, first = self._excerpt(rng, pairs, 0.4 * (leap == 1))
+        stage = Stage(rng, self.footage, self.recipe.size_hw, count, liveliness, leap=leap)
+        return replace(_film(build(stage), pairs, first), leaps=leap > 1)
 
     def _vivid(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
-        """Drawn large and shrunk, which smooths every edge and slows every motion."""
-        height, width = size_hw = self.recipe.size_hw
-        large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.62)
-        props = Vivid(self.footage)
+        """Drawn large, so that shrinking smooths every edge and slows every motion."""
+        height, width = self.recipe.size_hw
+        large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.68)
+        props, (count, first) = Vivid(self.footage), self._excerpt(rng, pairs, 0.85)
+        source, target = (first + frame for frame in pairs[len(pairs) // 2 - 1])
         for _ in range(4):  # until the movers are in sight, and leave the world in sight too
-            stage = Stage(
-                rng, props, large_hw, _length(pairs), liveliness, restlessness=0.12, pace=0.9
+            scene = build(
+                Stage(rng, props, large_hw, count, liveliness, restlessness=0.07, pace=0.85)
             )
-            take = _film(build(stage), pairs)
-            moving = take.labels[len(pairs) // 2 - 1] == Label.MOVING
-            if not liveliness or 0.003 < moving.mean() < 0.55:
+            if not liveliness:
                 break
-        nearest = partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-        pictures = [resize(picture, size_hw) for picture in take.pictures]
-        return Take(pictures, [nearest(labels) for labels in take.labels], take.poses)
+            moving = raster.label(scene, raster.draw(scene, source), target) == Label.MOVING
+            if 0.002 < moving.mean() < 0.55:
+                break
+        return _film(scene, pairs, first)
+
+    def _excerpt(self, rng: Generator, pairs: Pairs, chance: float) -> tuple[int, int]:
+        """A shot's length, and where in it the take begins.
+
+        Only later in a shot do gestures turn back, and things come close or leave the picture.
+        """
+        spare = self.recipe.longest_shot - _length(pairs)
+        spare = int(rng.integers(spare // 2, spare + 1)) if spare > 0 else 0
+        if not spare or rng.random() >= chance:
+            return _length(pairs), 0
+        return _length(pairs) + spare, int(rng.integers(spare + 1))
 
     def _swaying(self, rng: Generator, pairs: Pairs) -> Take:
         """Nobody stands perfectly still, and that does not make their whole body a mover."""
@@ -163,11 +178,11 @@ class Takes:
         return Take(take.pictures, take.labels)
 
 
-def _film(scene: Scene, pairs: Pairs, shown: Scene | None = None) -> Take:
-    """`shown` is drawn in the scene's place, and takes its labels."""
-    drawings = [raster.draw(shown or scene, frame) for frame in range(_length(pairs))]
-    labels = [raster.label(scene, drawings[source], target) for source, target in pairs]
-    poses = np.array([scene.camera.pose_between(*pair) for pair in pairs])
+def _film(scene: Scene, pairs: Pairs, first: int = 0, shown: Scene | None = None) -> Take:
+    """From frame `first` on. `shown` is drawn in the scene's place, and takes its labels."""
+    drawings = [raster.draw(shown or scene, first + frame) for frame in range(_length(pairs))]
+    labels = [raster.label(scene, drawings[source], first + target) for source, target in pairs]
+    poses = np.array([scene.camera.pose_between(*np.add(first, pair)) for pair in pairs])
     return Take([drawing.rgb for drawing in drawings], labels, poses)
 
 

@@ -3,18 +3,21 @@
 All that comes before it stays as it is, so that is worked out once for a sample.
 """
 
-from itertools import pairwise
+from dataclasses import replace
+from itertools import groupby, pairwise
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from morse_cli.correspondence import CARRY_SHARE, View, chain, match, to_key_frame
 from morse_cli.model.consensus import Surround, testimony
 from morse_cli.model.frame_encoder import Features
+from morse_cli.model.layers import to_tokens
 from morse_cli.model.network import Morse, as_pictures
 from morse_cli.rendering.cards import Label
 from morse_cli.surround import survey
@@ -37,25 +40,30 @@ class WindowSample(NamedTuple):
 
 
 class Heard(NamedTuple):
-    """A sample as the consensus meets it, in float16 and with channels last."""
+    """Samples as the consensus meets them. Levels are float16 and [N, pixels, C], so that
+    portrait and landscape ones share a batch."""
 
     stride4: Tensor
     stride8: Tensor
     stride16: Tensor
     testimony: Tensor
     likeness: Tensor
-    labels: Tensor
+    labels: Tensor  # [N, H * W]
+    rows: Tensor  # [N]: of tokens
 
 
 class WindowSamples(Dataset[WindowSample]):
     def __init__(self, recipe: Recipe, footage: Footage) -> None:
         self.recipe, self.takes = recipe, Takes(recipe, footage)
+        self.upright = Takes(replace(recipe, size_hw=recipe.size_hw[::-1]), footage)
 
     def __getitem__(self, number: int) -> WindowSample:
         rng = np.random.default_rng([self.recipe.seed, number])
         source, ahead = rng.choice(list(REACHES), p=list(REACHES.values())).tolist()
         targets = [frame for frame in range(source + ahead + 1) if frame != source]
-        take = self.takes.shoot(rng, self.takes.choose_kind(rng), [(source, t) for t in targets])
+        kind, share = self.takes.choose_kind(rng), self.recipe.upright
+        takes = self.upright if share and rng.random() < share else self.takes
+        take = takes.shoot(rng, kind, [(source, target) for target in targets])
 
         steps = [match(*pair) for pair in pairwise(map(View.of, take.pictures))]
         links = [
@@ -75,7 +83,7 @@ class WindowSamples(Dataset[WindowSample]):
             key, way = targets[place], links[place]
         return WindowSample(
             torch.from_numpy(np.stack([take.pictures[source], take.pictures[key]])),
-            torch.from_numpy(to_key_frame(way, self.recipe.size_hw)),
+            torch.from_numpy(to_key_frame(way, takes.recipe.size_hw)),
             Surround(*map(torch.from_numpy, survey(steps[:source], steps[source:]))),
             torch.from_numpy(labels),
         )
@@ -87,40 +95,56 @@ def freeze_pairs(model: Morse) -> None:
     model.consensus.requires_grad_(True)
 
 
+def by_shape(samples: list[WindowSample]) -> list[WindowSample]:
+    """A batch for each run of samples of one shape."""
+    return [default_collate(list(run)) for _, run in groupby(samples, lambda s: s.labels.shape)]
+
+
+def hear(model: Morse, batches: list[WindowSample]) -> Heard:
+    return Heard._make(map(torch.cat, zip(*(_hear(model, b) for b in batches), strict=True)))
+
+
 @torch.no_grad()
-def hear(model: Morse, samples: WindowSample) -> Heard:
+def _hear(model: Morse, samples: WindowSample) -> Heard:
     device = model.imagenet.device
     sources, keys = map(as_pictures, samples.rgb.to(device).unbind(1))
     features, _ = model.frame_encoder(sources, model.describe(keys), samples.to_key.to(device))
     around = Surround(*(part.to(device) for part in samples.around))
     levels = [features.stride4, features.stride8, features.stride16]
     levels.append(testimony(model.pair_encoder, features.colours, around))
-    stride4, stride8, stride16, said = (level.permute(0, 2, 3, 1).half() for level in levels)
-    return Heard(stride4, stride8, stride16, said, features.likeness.half(), samples.labels)
+    halves = [x.half() for x in (*map(to_tokens, levels), features.likeness)]
+    rows = torch.full((len(sources),), features.stride16.shape[2])
+    return Heard._make([*halves, samples.labels.flatten(1), rows])
 
 
 def window_losses(model: Morse, batch: Heard, _queries: int) -> dict[str, Tensor]:
     assert model.consensus is not None
-    batch = _cropped(batch)
-    *levels, said = (level.permute(0, 3, 1, 2).float() for level in batch[:4])
-    # Without this and the crop, a replayed scene is soon known by its looks.
-    stride4, stride8, stride16 = map(F.dropout2d, levels, DROPOUT)
-    unread = torch.empty(0)
-    sources = Features(unread, unread, stride4, stride8, stride16, batch.likeness)
-    return {"window": 3.0 * draft_loss(model.consensus(sources, said), *in_cells(batch.labels))}
+    losses = []
+    for rows in batch.rows.unique().tolist():
+        chosen = batch.rows == rows
+        *levels, said, likeness, labels = _cropped(batch, chosen, rows)
+        # Without this and the crop, a replayed scene is soon known by its looks.
+        stride4, stride8, stride16 = map(F.dropout2d, levels, DROPOUT)
+        unread = torch.empty(0)
+        sources = Features(unread, unread, stride4, stride8, stride16, likeness)
+        loss = draft_loss(model.consensus(sources, said), *in_cells(labels))
+        losses.append(loss * chosen.float().mean())
+    return {"window": 3.0 * torch.stack(losses).sum()}
 
 
-def _cropped(batch: Heard) -> Heard:
-    """One random window of whole tokens, for all of the batch."""
-    tokens_hw = batch.stride16.shape[1:3]
+def _cropped(batch: Heard, chosen: Tensor, rows: int) -> list[Tensor]:
+    """One random window of whole tokens, for all the chosen samples."""
+    tokens = batch.stride16.shape[1]
+    tokens_hw = rows, tokens // rows
     height, width = (max(2, round(side * CROP)) for side in tokens_hw)
     top = int(torch.randint(tokens_hw[0] - height + 1, ()))
     left = int(torch.randint(tokens_hw[1] - width + 1, ()))
 
     def crop(field: Tensor, axis: int = 1) -> Tensor:
-        k = field.shape[axis] // tokens_hw[0]
+        k = isqrt(field.shape[axis] // tokens)
+        field = field.unflatten(axis, (k * rows, -1))
         return field.narrow(axis, k * top, k * height).narrow(axis + 1, k * left, k * width)
 
-    likeness = crop(crop(batch.likeness.view(-1, *tokens_hw, *tokens_hw)), 3)
-    likeness = F.normalize(likeness.flatten(3).flatten(1, 2).float(), 1, -1)
-    return Heard._make([*map(crop, batch[:4]), likeness, crop(batch.labels)])
+    levels = [crop(level)[chosen].permute(0, 3, 1, 2).float() for level in batch[:4]]
+    likeness = crop(crop(batch.likeness), 3)[chosen].flatten(3).flatten(1, 2)
+    return [*levels, F.normalize(likeness.float(), 1, -1), crop(batch.labels)[chosen]]
