@@ -19,6 +19,7 @@ def plain(staged):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine, "CARRY", 0)
         patch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.float32)
+        patch.setattr("morse_cli.inference.runner.favours_integers", lambda _: False)
         segmenter = Segmenter(device="cpu")
         segmenter._runner.unsure, segmenter._runner.largest_batch = np.inf, 1
         return masks(segmenter, staged)
@@ -34,6 +35,7 @@ def test_fast(segmenter, staged, plain):
 
 def test_bfloat16(segmenter, staged, monkeypatch):
     frames = staged().frames([50, 52])
+    monkeypatch.setattr("morse_cli.inference.runner.favours_integers", lambda _: False)
     monkeypatch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.bfloat16)
     narrow = Segmenter(size=256)
     monkeypatch.setattr("morse_cli.inference.runner.fastest_precision", lambda _: torch.float32)
@@ -68,6 +70,6 @@ def test_only_regions_that_are_sure_somewhere_survive():
     logits = np.full((20, 40), -5, np.float32)
     logits[5:10, 5:10] = logits[5:10, 25:30] = 1
     logits[7, 7] = 4
-    assert (caution.tempered(logits, caution.PAIR.peak(0.01), 0) > 0).sum() == 25
-    assert (caution.tempered(logits, caution.PAIR.peak(0.01), 0)[5:10, 5:10] > 0).all()
-    assert not (caution.tempered(logits, caution.PAIR.peak(0.2), 0) > 0).any()
+    assert (caution.tempered(logits, caution.PAIR.peak(0.01)) > 0).sum() == 25
+    assert (caution.tempered(logits, caution.PAIR.peak(0.01))[5:10, 5:10] > 0).all()
+    assert not (caution.tempered(logits, caution.PAIR.peak(0.2)) > 0).any()

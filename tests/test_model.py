@@ -12,7 +12,9 @@ from morse_cli.correspondence import View, match
 from morse_cli.inference.runner import Geometry
 from morse_cli.model import checkpoint
 from morse_cli.model.config import BACKBONE, CONFIGS, ModelConfig
+from morse_cli.model.device import favours_integers
 from morse_cli.model.evidence import Matches, evidence_field, opposite
+from morse_cli.model.integers import to_integers
 from morse_cli.model.network import Morse, as_pictures
 from morse_cli.weights import model_folder, shipped
 
@@ -21,16 +23,15 @@ def inputs(first, second):
     link = match(View.of(first), View.of(second))
     geometry = Geometry.of(link)
     arrays = [link.forward, link.backward], [link.source.texture, link.target.texture]
-    arrays += (link.camera, geometry.fine)
-    matches = Matches(*(torch.tensor(np.array(a)) for a in arrays))
-    return as_pictures(torch.tensor(np.array([first, second]))), matches
+    *matches, fine = (torch.tensor(np.array(a)) for a in (*arrays, link.camera, geometry.fine))
+    return as_pictures(torch.tensor(np.array([first, second]))), Matches(*matches), fine
 
 
 def scene_of(model, seed=0):
     picture = scenery(seed, (96, 128))
-    pictures, matches = inputs(picture, slide(picture, 3))
+    pictures, matches, fine = inputs(picture, slide(picture, 3))
     views, _ = model.frame_encoder(pictures, model.describe(pictures), torch.zeros(2, 6, 8, 3))
-    return model.relate(views, matches)
+    return model.relate(views, matches, fine)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,16 @@ def test_our_vit_agrees_with_transformers(model):
         torch.testing.assert_close(ours.flatten(2).mT, expected, atol=2e-3, rtol=0)
 
 
+@pytest.mark.skipif(not favours_integers(torch.device("cpu")), reason="for x86 without bf16")
+def test_the_vit_in_integers_agrees_whatever_its_batch(model):
+    pictures = as_pictures(torch.tensor(np.array([scenery(n, (128, 192)) for n in range(2)])))
+    quick = checkpoint.load(shipped()).for_inference()
+    to_integers(quick.vit)
+    exact, rounded = model.describe(pictures), quick.describe(pictures)
+    assert 0 < (rounded - exact).norm() < 0.12 * exact.norm()
+    assert (quick.describe(pictures[:1]) - rounded[:1]).norm() < 0.05 * rounded[:1].norm()
+
+
 def test_the_paper_config_has_the_size_of_vit_g_and_no_evidence():
     with torch.device("meta"):
         paper = Morse(CONFIGS["paper"])
@@ -75,7 +86,7 @@ def test_evidence_is_the_flow_that_the_camera_does_not_explain():
     world, thing = scenery(1, (256, 448)), scenery(2, (60, 60))
     first, second = world.copy(), slide(world, 6)
     first[100:160, 200:260] = second[104:164, 206:266] = thing
-    pictures, matches = inputs(first, second)
+    pictures, matches, _ = inputs(first, second)
     colours = torch.nn.functional.avg_pool2d(pictures, 2)
     field = evidence_field(colours, opposite(colours), matches, opposite(matches.flow))
     down = field[:, 1].abs().expm1().copysign(field[:, 1]) / 6 * 2  # in pixels

@@ -40,7 +40,7 @@ class Paper:
                     views = self.model.frame_encoder(pictures, self.model.describe(pictures), here)[
                         0
                     ]
-                    scene = self.model.relate(views, None)
+                    scene = self.model.relate(views)
                 with stage("decoder"):
                     logits = self.model.decoder(scene, where).amax(0).float().cpu()
             yield Mask(frame.stamp, logits.view(grid_hw).numpy())

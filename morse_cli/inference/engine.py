@@ -11,11 +11,11 @@ import torch
 from morse_cli.frames import Frame, Mask
 from morse_cli.inference.features import CARRY_SECONDS_A_STEP
 from morse_cli.inference.runner import Runner
-from morse_cli.inference.steady import steady, with_neighbours
+from morse_cli.inference.steady import settle
 from morse_cli.inference.stopwatch import staged
 from morse_cli.inference.timeline import DEFAULT_GAP, Timeline, moments
 from morse_cli.inference.window import Window
-from morse_cli.inference.workers import CORES, ordered_map, pool, read_ahead
+from morse_cli.inference.workers import CORES, pool, read_ahead
 from morse_cli.settings import Granularity, Settings
 
 CARRY, FAST_CARRY = 5, 12  # gaps to either side of a key frame
@@ -48,7 +48,7 @@ def find_regions(
         window = Window(timeline, runner, network, settings, _carry(settings, rate))
         scored = window.run(batch, depth)
         if settings.granularity != Granularity.PAIR:
-            scored = ordered_map(steady, with_neighbours(scored), min(CORES, 4))
+            scored = settle(scored)
         if settings.granularity == Granularity.UNION:
             from morse_cli.inference.union import unite
 

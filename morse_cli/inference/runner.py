@@ -14,13 +14,14 @@ from torch import Tensor
 from morse_cli.correspondence import Link, to_key_frame
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.inference.caution import CONSENSUS, ONE_SIDED_PEAK, PAIR, exposure_margin, tempered
+from morse_cli.inference.caution import CERTAIN, PAIR, exposure_margin, tempered
 from morse_cli.inference.stopwatch import stage
 from morse_cli.model.consensus import Surround, testimony
 from morse_cli.model.decoder import Scene
-from morse_cli.model.device import autocast, fastest_precision
+from morse_cli.model.device import autocast, fastest_precision, favours_integers
 from morse_cli.model.evidence import Matches
 from morse_cli.model.frame_encoder import Features
+from morse_cli.model.integers import to_integers
 from morse_cli.model.layers import centres, narrow_weights
 from morse_cli.model.network import Morse, as_pictures
 from morse_cli.scrutiny import scrutinise
@@ -42,7 +43,7 @@ class Geometry:
         return cls(link, fine, margin + exposure_margin(link.gain))
 
     def temper(self, logits: Array) -> Array:
-        return tempered(logits, PAIR.peak(self.link.camera[0, -1]), self.margin)
+        return tempered(logits - self.margin, PAIR.peak(self.link.camera[0, -1]))
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,12 @@ class Vicinity:
     """What `Geometry` is to a pair, for a frame and its nearest targets."""
 
     fields: list[Array]
-    peak: float
     margin: float
 
     @classmethod
     def of(cls, behind: Sequence[Link], ahead: Sequence[Link]) -> "Vicinity":
-        nearest = [*behind[-1:], *ahead[:1]]
-        error = fmean(link.camera[0, -1] for link in nearest)
-        margin = fmean(exposure_margin(link.gain) for link in nearest)
-        peak = CONSENSUS.peak(error) + ONE_SIDED_PEAK * (len(nearest) == 1)
-        return cls(survey(behind, ahead), peak, margin)
+        margin = fmean(exposure_margin(link.gain) for link in (*behind[-1:], *ahead[:1]))
+        return cls(survey(behind, ahead), margin)
 
 
 Pair = tuple[Features, Features, Geometry]
@@ -71,6 +68,8 @@ class Runner:
         self.precision = fastest_precision(device)
         self.model = model.for_inference().to(device)
         narrow_weights(self.model, self.precision)
+        if self.model.vit and favours_integers(device):
+            to_integers(self.model.vit)
         # Cores work side by side, but a GPU takes one batch at a time, to bound its memory.
         self.turn = nullcontext() if device.type == "cpu" else Lock()
         self.largest_batch = 4 if device.type == "cpu" else 32
@@ -109,7 +108,7 @@ class Runner:
         return [np.stack([pair[2].temper(side) for side in both]) for pair, both in scored]
 
     def judge(self, frames: Sequence[tuple[Features, Vicinity]]) -> list[Array]:
-        """For each frame, the consensus's [h, w] logits."""
+        """For each frame, the consensus's [h, w] logits, which are tempered once steadied."""
 
         @stage("encoder")
         def run(batch: Sequence[tuple[Features, Vicinity]]) -> list[Array]:
@@ -121,7 +120,7 @@ class Runner:
             return list(self.model.consensus(sources, heard)[:, 0].cpu().numpy())
 
         judged = zip(frames, self._in_batches(run, frames), strict=True)
-        return [tempered(logits, near.peak, near.margin) for (_, near), logits in judged]
+        return [(logits - near.margin).clip(-CERTAIN, CERTAIN) for (_, near), logits in judged]
 
     def query(self, pair: Pair, where: Array) -> Array:
         """Logits of the first frame at [Q, 2] coordinates from -1 to 1, tempered as its mask is."""
@@ -146,9 +145,9 @@ class Runner:
             self._upload([link.forward for link in links]),
             self._upload([link.source.texture for link in links]),
             self._upload([g.link.camera[side] for side in (0, 1) for g in geometry]),
-            self._upload([g.fine[side] for side in (0, 1) for g in geometry]),
         )
-        return self.model.relate(_joined(first + second), matches)
+        fine = self._upload([g.fine[side] for side in (0, 1) for g in geometry])
+        return self.model.relate(_joined(first + second), matches, fine)
 
     @stage("decoder")
     def _refine(self, scene: Scene) -> Tensor:

@@ -8,14 +8,22 @@ import numpy as np
 
 from morse_cli.correspondence import pull
 from morse_cli.frames import Array
-from morse_cli.inference.caution import CERTAIN
+from morse_cli.inference.caution import CERTAIN, steadied_peak, tempered
 from morse_cli.inference.stopwatch import stage
 from morse_cli.inference.window import Scored
+from morse_cli.inference.workers import CORES, ordered_map
 
 NEIGHBOUR_WEIGHT = 1.2
 
 
-def with_neighbours(stream: Iterable[Scored]) -> Iterator[tuple[Scored, dict[int, Array]]]:
+def settle(stream: Iterable[Scored]) -> Iterator[Scored]:
+    """Steady twice, which reaches two gaps to each side, and only then ask what is sure."""
+    threads = min(CORES, 4)
+    once = ordered_map(_steady, _with_neighbours(stream), threads)
+    return ordered_map(lambda item: _temper(_steady(item)), _with_neighbours(once), threads)
+
+
+def _with_neighbours(stream: Iterable[Scored]) -> Iterator[tuple[Scored, dict[int, Array]]]:
     """Each frame, held back until the logits of its neighbours are known too."""
     logits: dict[int, Array] = {}
     waiting: deque[Scored] = deque()
@@ -31,7 +39,7 @@ def with_neighbours(stream: Iterable[Scored]) -> Iterator[tuple[Scored, dict[int
 
 
 @stage("write")
-def steady(item: tuple[Scored, dict[int, Array]]) -> Scored:
+def _steady(item: tuple[Scored, dict[int, Array]]) -> Scored:
     """A weighted mean along each cell's track. It never falls as any frame's logits rise."""
     scored, others = item
     if scored.logits.max() <= -CERTAIN:
@@ -43,3 +51,11 @@ def steady(item: tuple[Scored, dict[int, Array]]) -> Scored:
         total += weight * pull(logits, link.forward)
         weights += weight
     return replace(scored, logits=total / weights)
+
+
+@stage("write")
+def _temper(scored: Scored) -> Scored:
+    if scored.logits.max() <= -CERTAIN or not scored.neighbours:
+        return scored
+    peak = steadied_peak(scored.neighbours.values(), scored.steps)
+    return replace(scored, logits=tempered(scored.logits, peak))

@@ -26,6 +26,7 @@ class Scored:
     moment: Moment
     logits: Array  # [h, w]
     neighbours: dict[int, Link]  # the positions one gap to each side within the shot
+    steps: list[Link]  # the same links, forward in time, as their cameras were fitted
 
 
 class Plan(NamedTuple):
@@ -148,11 +149,11 @@ class Window:
 
     def _blank(self, source: int) -> Scored:
         timeline, moment = self.timeline, self.timeline.held[source]
-        steps = timeline.walk(source, -1, 1) + timeline.walk(source, 1, 1)
-        neighbours = {path[-1]: timeline.links_along(path)[0] for path in steps}
-        return Scored(
-            source, moment, np.full(moment.view.grey.shape, -CERTAIN, np.float32), neighbours
-        )
+        paths = timeline.walk(source, -1, 1) + timeline.walk(source, 1, 1)
+        neighbours = {path[-1]: timeline.links_along(path)[0] for path in paths}
+        steps = [timeline.request(*path).result() for path in paths]
+        logits = np.full(moment.view.grey.shape, -CERTAIN, np.float32)
+        return Scored(source, moment, logits, neighbours, steps)
 
     def _forget(self, source: int) -> None:
         self.store.forget(self.timeline.forget(source, self.reach + self.carry))

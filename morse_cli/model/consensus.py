@@ -39,7 +39,7 @@ def testimony(pairs: UNet, colours: Tensor, around: Surround) -> Tensor:
         part.flatten(0, 1)
         for part in (around.flow, around.camera, around.back, around.colours, around.sense)
     )
-    matches = Matches(flow, around.texture.repeat_interleave(2, 0), camera, fine)
+    matches = Matches(flow, around.texture.repeat_interleave(2, 0), camera)
     target = target.permute(0, 3, 1, 2).contiguous() / 255
     field = evidence_field(colours.repeat_interleave(2, 0), target, matches, back)
     for channel in DIRECTED:

@@ -25,6 +25,11 @@ def fastest_precision(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
+def favours_integers(device: torch.device) -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and x86 and fastest_precision(device) == torch.float32
+
+
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     reduced = precision != torch.float32
     return torch.autocast(device.type, precision if reduced else None, enabled=reduced)

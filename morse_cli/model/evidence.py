@@ -17,7 +17,6 @@ class Matches(NamedTuple):
     flow: Tensor  # [N, h, w, 2] in cells
     texture: Tensor  # [N, h, w]
     camera: Tensor  # [N, 22], see correspondence.fit_matches
-    fine: Tensor  # [N, H/4, W/4, C], see scrutiny.scrutinise
 
 
 def opposite(both: Tensor) -> Tensor:

@@ -57,16 +57,21 @@ class Morse(nn.Module):
             tokens = resample(self.project(torch.cat(levels, 1)), codes.shape[-2:])
         return torch.cat([tokens, codes.to(tokens.dtype)], 1)
 
-    def relate(self, views: Features, matches: Matches | None) -> Scene:
-        """Rows i and N + i of `views` are a pair. Each is the source once, in the same order."""
+    def relate(
+        self, views: Features, matches: Matches | None = None, fine: Tensor | None = None
+    ) -> Scene:
+        """Rows i and N + i of `views` are a pair. Each is the source once, in the same order.
+
+        `fine` is [2N, H/4, W/4, C]: see `scrutiny.scrutinise`.
+        """
         branches, finest, encoder = [], [views.stride2], self.pair_encoder
         if encoder.evidence and matches:
             colours = views.colours
             evidence = evidence_field(colours, opposite(colours), matches, opposite(matches.flow))
             finest.append(evidence)
             branches.append([encoder.read(evidence)])
-        if encoder.fine and matches:
-            branches.append(encoder.fine(matches.fine.permute(0, 3, 1, 2).float()))
+        if encoder.fine and fine is not None:
+            branches.append(encoder.fine(fine.permute(0, 3, 1, 2).float()))
         return self.decoder.prepare(finest, encoder(views, *branches))
 
     def for_inference(self) -> "Morse":

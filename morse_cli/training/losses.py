@@ -76,9 +76,11 @@ def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]
         split = per_frame.unflatten(0, (count, 3))
         return torch.cat([split[:, source] for source in SOURCES])
 
-    flow, camera, fine, labels, poses = (part.transpose(0, 1).flatten(0, 1) for part in batch[-5:])
-    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera, fine)
-    scene = model.relate(features._make(map(by_source, features)), matches)
+    flow, camera, fine, labels, poses = (
+        part.transpose(0, 1).flatten(0, 1) for part in batch.of_pairs()
+    )
+    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera)
+    scene = model.relate(features._make(map(by_source, features)), matches, fine)
     losses = pair_losses(model, scene, labels, poses, count, queries)
 
     def over_targets(per_pair: Tensor) -> Tensor:

@@ -33,6 +33,9 @@ class Sample(NamedTuple):
     labels: Tensor  # [6, H, W] uint8
     poses: Tensor  # [6, 7]; zero where unknown
 
+    def of_pairs(self) -> tuple[Tensor, ...]:
+        return self.flow, self.camera, self.fine, self.labels, self.poses
+
     def key_rows(self) -> Tensor:
         """For a batch, [N, 3]: each frame's key, as a row of all the batch's frames."""
         return 3 * torch.arange(len(self.keys), device=self.keys.device)[:, None] + self.keys

@@ -36,7 +36,7 @@ def tuning_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor
     views, _ = model.frame_encoder(
         as_pictures(batch.rgb[frames]), batch.tokens[frames].float(), batch.to_key[frames]
     )
-    flow, camera, fine, labels, poses = (part[rows, pairs] for part in batch[-5:])
-    scene = model.relate(views, Matches(flow, batch.texture[frames], camera, fine))
+    flow, camera, fine, labels, poses = (part[rows, pairs] for part in batch.of_pairs())
+    scene = model.relate(views, Matches(flow, batch.texture[frames], camera), fine)
     losses = pair_losses(model, scene, labels, poses, count, queries)
     return losses | {"pair": 3 * losses["pair"]}  # it stands for the window's loss too
