@@ -23,6 +23,7 @@ class Recipe:
     mix: dict[str, float]  # the share of each kind of sample
     start: str | None = None  # weights to tune; without them, training begins from nothing
     vivid: float = 0.0  # the share of rendered scenes that are finely textured, and slow
+    prints: float = 0.0  # the share of those in which most things wear bold patterns
     upright: float = 0.0  # the share of a consensus's samples that are filmed in portrait
     longest_shot: int = 0  # frames: a rendered sample may be cut from anywhere in such a shot
     keep: float = 0.0  # the share of the starting weights in the saved ones

@@ -81,7 +81,8 @@ class Takes:
         """Drawn large, so that shrinking smooths every edge and slows every motion."""
         height, width = self.recipe.size_hw
         large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.68)
-        props, (count, first) = Vivid(self.footage), self._excerpt(rng, pairs, 0.85)
+        props = Vivid(self.footage, 0.85 * (rng.random() < self.recipe.prints))
+        count, first = self._excerpt(rng, pairs, 0.85)
         source, target = (first + frame for frame in pairs[len(pairs) // 2 - 1])
         for _ in range(4):  # until the movers are in sight, and leave the world in sight too
             scene = build(

@@ -9,14 +9,17 @@ from numpy.random import Generator
 
 from morse_cli.frames import Array, Size, enlarge
 from morse_cli.rendering.props import Bone, Props, log_uniform, smooth_noise
+from morse_cli.training.patterns import printed
 
 
 class Vivid(Props):
-    def __init__(self, plain: Props) -> None:
-        self.plain = plain
+    def __init__(self, plain: Props, printed_share: float) -> None:
+        self.plain, self.printed_share = plain, printed_share
 
     def surface(self, rng: Generator, side: int) -> Array:
-        """A plain surface with its detail evened out and raised, over some grain."""
+        """A print, or a plain surface with its detail evened out and raised, over some grain."""
+        if self.printed_share and rng.random() < self.printed_share:
+            return printed(rng, side)
         paint = self.plain.surface(rng, side).astype(np.float32)
         wash = cv2.GaussianBlur(paint, (0, 0), log_uniform(rng, 1.5, 5))
         detail = paint - wash
