@@ -16,7 +16,9 @@ from morse_cli.training import loop, windows
 from morse_cli.training.footage import Footage
 from morse_cli.training.learner import Learner
 from morse_cli.training.losses import sample_queries
+from morse_cli.training.patterns import printed
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.takes import Takes
 from morse_cli.training.windows import WindowSamples
 from morse_cli.weights import shipped
 
@@ -33,6 +35,7 @@ queries = 96
 mix = { photo = 1, world = 1, moving = 1, static = 1, pasted = 1 }
 model = { vit_depth = 1, widths = [8, 16, 16, 16], joint_width = 32 }
 """
+VARIED = "upright = 0.5\nvivid = 0.5\nprints = 0.5\nlongest_shot = 12"
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,7 @@ def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
     learner.save(tmp_path)
     saved, *rest = torch.load(tmp_path / "state.pt")
     del saved["start"], saved["vivid"], saved["keep"], saved["upright"]
+    del saved["prints"], saved["longest_shot"]
     del saved["model"]["scrutiny"], saved["model"]["consensus"]
     torch.save((saved, *rest), tmp_path / "state.pt")
     assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
@@ -116,7 +120,7 @@ def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, mon
     pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")
     (tmp_path / "pairs.toml").write_text(pairs)
     both = pairs.replace("vit_depth", "consensus = true, vit_depth")
-    (tmp_path / "both.toml").write_text(both.replace("fresh = 0", "fresh = 3\nupright = 0.5"))
+    (tmp_path / "both.toml").write_text(both.replace("fresh = 0", "fresh = 3\n" + VARIED))
     command, start = ["train", data, "--loaders", "0", "--device", "cpu"], "first/morse.safetensors"
     assert morse(*command, "--recipe", "pairs.toml", "-o", "first").code == 0
     command += ["--recipe", "both.toml"]
@@ -149,6 +153,27 @@ def test_portrait_and_landscape_samples_share_a_batch(data, monkeypatch):
         return float(windows.window_losses(model, heard, 0)["window"])
 
     assert loss(samples) == pytest.approx(np.mean([loss([one]) for one in samples]), rel=0.01)
+
+
+@pytest.mark.parametrize("vivid", [0, 1])
+def test_a_take_from_later_in_a_shot_has_the_labels_of_its_own_frames(data, staged, vivid):
+    recipe = replace(Recipe.read(data / "recipe.toml"), vivid=vivid, longest_shot=60)
+    demo, takes = staged((96, 160)), Takes(recipe, Footage(data, recipe))
+    shot, firsts = demo.frames(range(60)), set()
+    for seed in range(8):
+        take = takes._rendered(lambda _: demo.scene, np.random.default_rng(seed), [(1, 0), (1, 2)])
+        (first,) = (n for n, rgb in enumerate(shot) if np.array_equal(rgb, take.pictures[0]))
+        assert np.array_equal(take.labels[1] == Label.MOVING, demo.moved(first + 1, first + 2))
+        firsts.add(first)
+    assert max(firsts) > 20
+
+
+def test_prints_fill_any_size_with_something_to_follow():
+    rng = np.random.default_rng(0)
+    for side in [24, 256, *rng.integers(24, 161, 30).tolist()]:
+        paint = printed(rng, side)
+        assert (paint.shape, paint.dtype) == ((side, side, 3), np.uint8)
+        assert paint.std((0, 1)).max() > 1
 
 
 def test_a_window_has_its_subject_labelled_and_no_wobble(data):
