@@ -96,7 +96,7 @@ def _weigh(x: Array, y: Array, seen: Sighting, camera: Array) -> Array:
     )
     depth = np.maximum(depth, 0.05)
     off_x, off_y = match_x - plane_x / depth, match_y - plane_y / depth
-    length = cv2.magnitude(normal_x, normal_y) + 1e-12
+    length = _length(normal_x, normal_y) + 1e-12
     normal_x, normal_y = normal_x / length, normal_y / length
     off_line = normal_x * match_x + normal_y * match_y + offset / length
 
@@ -145,7 +145,12 @@ def _sight(link: Link) -> Sighting:
 def _significance(sums: list[Array]) -> tuple[Array, Array]:
     """In standard deviations: off the epipolar line, and off the homography."""
     line, x, y, across, anywhere = sums
-    return np.abs(line) / np.sqrt(across + 0.01), cv2.magnitude(x, y) / np.sqrt(anywhere + 0.01)
+    return np.abs(line) / np.sqrt(across + 0.01), _length(x, y) / np.sqrt(anywhere + 0.01)
+
+
+def _length(x: Array, y: Array) -> Array:
+    """Not `cv2.magnitude`, whose last bit depends on where in memory its arrays lie."""
+    return np.sqrt(x * x + y * y)
 
 
 def _typical(score: Array) -> float:
