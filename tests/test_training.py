@@ -233,9 +233,9 @@ def test_two_processes_under_torchrun(data, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["recipe", "tuning", "consensus"])
+@pytest.mark.parametrize("name", ["recipe", "tuning", "consensus", "variety"])
 def test_the_shipped_recipes_hold_out_the_clips_that_are_judged_by_eye(name):
     recipe = Recipe.read(shipped(f"{name}.toml"))
     assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
-    added = {"scrutiny": name != "recipe", "consensus": name == "consensus"}
+    added = {"scrutiny": name != "recipe", "consensus": name in ("consensus", "variety")}
     assert recipe.model == replace(CONFIGS["small"], **added)

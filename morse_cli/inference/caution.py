@@ -29,7 +29,7 @@ class Caution(NamedTuple):
         return float(np.clip(rise, self.least_peak, self.most_peak))
 
 
-PAIR, STEADIED = Caution(2.5, 7.0, 200), Caution(2.0, 4.0, 150)
+PAIR, STEADIED = Caution(2.5, 7.0, 200), Caution(1.5, 5.0, 150)
 
 
 def steadied_peak(sides: Iterable[Link], steps: Sequence[Link]) -> Array:
