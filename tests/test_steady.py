@@ -1,4 +1,4 @@
-"""Steadying and tempering, on made-up logits over a still picture."""
+"""Steadying and tempering, on made-up logits over a sliding picture."""
 
 from fractions import Fraction
 
