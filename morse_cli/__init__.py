@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from morse_cli.errors import DamagedInputError, MorseError, OptionError, OutputError
+from morse_cli.errors import DamagedInputError, MorseError, MorseWarning, OptionError, OutputError
 
 if TYPE_CHECKING:
     from morse_cli.frames import Mask
@@ -15,6 +15,7 @@ __all__ = [
     "DamagedInputError",
     "Mask",
     "MorseError",
+    "MorseWarning",
     "OptionError",
     "OutputError",
     "Segmenter",

@@ -23,3 +23,7 @@ class DamagedInputError(MorseError):
     """Raised after the readable part of a cut-off or damaged file has been delivered."""
 
     exit_code = 4
+
+
+class MorseWarning(UserWarning):
+    """Something that was given and not used, or done another way than was asked."""

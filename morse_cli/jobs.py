@@ -1,5 +1,6 @@
 """What each command does to one clip. A job is plain data, so it can go to another machine."""
 
+import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections import deque
@@ -7,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from fractions import Fraction
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -19,34 +21,42 @@ from morse_cli.frames import Array, Frame, Mask, enlarge, resize
 from morse_cli.inference.stopwatch import staged
 from morse_cli.inputs import open_clip
 from morse_cli.outputs import sinks, stills
-from morse_cli.outputs.masks import check_masks, write_masks
+from morse_cli.outputs.masks import preset_notes, sequence_of, write_masks
 from morse_cli.outputs.matte import polarised, render, shape
-from morse_cli.outputs.options import Format, Look, Matte, Style
+from morse_cli.outputs.options import Convention, Format, Look, Matte, Style
 from morse_cli.outputs.overlay import Item, draw, write_overlay
 from morse_cli.outputs.saved import saved_masks
-from morse_cli.outputs.staging import Destination
 from morse_cli.spans import Span
+from morse_cli.storage.ownership import Claim, Sequence
+from morse_cli.storage.staging import Staging
 from morse_cli.video.clip import Clip
 
 if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
 
+Model = Callable[[], "Segmenter"]
+Findings = dict[str, Any]
+
 THUMBNAIL_SIDE = 400
 
 
 @dataclass
-class Tally:
+class Progress:
     """What a job has done so far."""
 
-    tick: Callable[[], object] = lambda: None
+    changed: Callable[["Progress"], object] = lambda _: None
+    read: int = 0  # frames that have gone into the model
     frames: int = 0
     moving_frames: int = 0
-    findings: dict[str, Any] = field(default_factory=dict)
+
+    def count_read(self, _: Frame) -> None:
+        self.read += 1
+        self.changed(self)
 
     def count(self, moving: bool) -> None:
         self.frames += 1
         self.moving_frames += bool(moving)
-        self.tick()
+        self.changed(self)
 
     def counted(self, masks: Iterable[Mask]) -> Iterator[Mask]:
         for mask in masks:
@@ -56,93 +66,109 @@ class Tally:
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
+    command: ClassVar[str]
+
     start: Span | None = None
     end: Span | None = None
-    fps: Fraction = Fraction(24)
+    fps: Fraction | None = None
     kind: Format = Format.PNG
+    saved_masks: Path | None = None  # to use in place of the model's
+
+    @property
+    def needs_model(self) -> bool:
+        return self.saved_masks is None
+
+    @property
+    def writes_folder(self) -> bool:
+        return self.kind == Format.PNG
+
+    def options(self) -> dict[str, Any]:
+        """All that decides the output, by its name on the command line."""
+        return {"start": self.start, "end": self.end, "fps": self.fps, "format": self.kind}
 
     def open(self, path: Path) -> Clip:
         return open_clip(path, self.start, self.end, self.fps)
 
     def output_name(self, name: Path) -> Path:
-        return name if self.kind == Format.PNG else name.with_name(f"{name.name}.{self.kind}")
+        return name if self.writes_folder else name.with_name(f"{name.name}.{self.kind}")
 
     def for_input(self, name: Path) -> "Job":
         """The job for one input of a batch."""
         return self
 
-    @property
-    def needs_model(self) -> bool:
-        return True
+    def share_of(self, source: Path) -> str:
+        """Empty, unless other clips' outputs may lie in the same folder."""
+        return ""
 
-    def check(self, clip: Clip, destination: Destination) -> None:
-        """Refuse an output before the model is loaded."""
-        if self.kind == Format.PNG:
-            destination.check_folder([""])
-        else:
-            destination.check_file()
+    def within(self, claim: Claim, clip: Clip) -> "Job":
+        """The job, given what its output already holds."""
+        return self
+
+    def sequence(self, clip: Clip) -> Sequence | None:
+        return sequence_of(clip, Convention()) if self.writes_folder else None
+
+    def notes(self, clip: Clip) -> list[str]:
+        return clip.notes()
 
     @abstractmethod
     def run(
-        self,
-        clip: Clip,
-        model: Callable[[], "Segmenter"],
-        destination: Destination | None,
-        tally: Tally,
-    ) -> None: ...
+        self, clip: Clip, model: Model, out: Path | None, progress: Progress
+    ) -> Findings | None:
+        """`out` is a new file, or an empty folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentJob(Job):
+    command = "segment"
+
     matte: Matte = field(default_factory=Matte)
 
-    def check(self, clip: Clip, destination: Destination) -> None:
-        check_masks(clip, destination, self.kind, self.matte)
+    def options(self) -> dict[str, Any]:
+        return super().options() | vars(self.matte)
 
-    def run(
-        self,
-        clip: Clip,
-        model: Callable[[], "Segmenter"],
-        destination: Destination | None,
-        tally: Tally,
-    ) -> None:
-        assert destination
-        write_masks(clip, tally.counted(model().masks(clip)), destination, self.kind, self.matte)
+    def sequence(self, clip: Clip) -> Sequence | None:
+        return sequence_of(clip, self.matte.convention) if self.writes_folder else None
+
+    def notes(self, clip: Clip) -> list[str]:
+        return clip.notes() + preset_notes(clip, self.matte)
+
+    def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> None:
+        assert out
+        masks = progress.counted(model().masks(clip, progress.count_read))
+        write_masks(clip, masks, out, self.kind, self.matte)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OverlayJob(Job):
+    command = "overlay"
+
     look: Look = field(default_factory=Look)
     matte: Matte = field(default_factory=Matte)
-    masks: Path | None = None  # saved masks to draw, in place of the model's
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | vars(self.matte) | vars(self.look) | {"masks": self.saved_masks}
 
     def for_input(self, name: Path) -> "OverlayJob":
-        if self.masks is None:
+        if self.saved_masks is None:
             return self
-        choices = [
-            self.masks / f"{name}{suffix}" for suffix in ("", ".mkv", ".mov", ".mp4", ".jsonl")
-        ]
-        return replace(self, masks=next((path for path in choices if path.exists()), choices[0]))
+        suffixes = ("", ".mkv", ".mov", ".mp4", ".jsonl")
+        choices = [self.saved_masks / f"{name}{suffix}" for suffix in suffixes]
+        return replace(self, saved_masks=next(filter(Path.exists, choices), choices[0]))
 
-    @property
-    def needs_model(self) -> bool:
-        return self.masks is None
+    def within(self, claim: Claim, clip: Clip) -> "OverlayJob":
+        if self.saved_masks is not None:
+            if (staging := Staging(self.saved_masks)).swap_pending:
+                with staging.held():  # which completes the swap
+                    pass
+            if not self.saved_masks.exists():
+                raise MorseError(f"{self.saved_masks}: no such masks")
+        return self
 
-    def check(self, clip: Clip, destination: Destination) -> None:
-        if self.masks is not None:
-            if not self.masks.exists():
-                raise MorseError(f"{self.masks}: no such masks")
-            destination = replace(destination, inputs=destination.inputs | {self.masks.resolve()})
-        super().check(clip, destination)
+    def notes(self, clip: Clip) -> list[str]:
+        return clip.notes(with_sound=self.kind not in (Format.PNG, Format.GIF))
 
-    def run(
-        self,
-        clip: Clip,
-        model: Callable[[], "Segmenter"],
-        destination: Destination | None,
-        tally: Tally,
-    ) -> None:
-        assert destination
+    def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> None:
+        assert out
         matte = replace(self.matte, soft=self.matte.soft or self.look.style == Style.HEATMAP)
         frames = staged("decode", clip.frames())
 
@@ -150,59 +176,81 @@ class OverlayJob(Job):
             mask_of = saved_masks(path)
             for frame in frames:
                 alpha = mask_of(frame.stamp)
-                tally.count(alpha.max() > 127)
+                progress.count(alpha.max() > 127)
                 yield frame, partial(finish, shape, alpha)
-            if not tally.frames:
+            if not progress.frames:
                 raise MorseError(f"{clip.path}: has no frames between --start and --end")
 
         def finish(make: Callable[[Any, Matte], Array], source: Array | Mask) -> Array:
             return polarised(make(source, matte), matte)
 
-        if self.masks is None:
-            masks = tally.counted(model().masks(clip))
+        if self.saved_masks is None:
+            masks = progress.counted(model().masks(clip, progress.count_read))
             items: Iterator[Item] = (
                 (frame, partial(finish, render, mask))
                 for mask, frame in zip(masks, frames, strict=False)
             )
         else:
-            items = saved(self.masks)
-        write_overlay(clip, items, destination, self.kind, self.look)
+            items = saved(self.saved_masks)
+        write_overlay(clip, items, out, self.kind, self.look)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EventsJob(Job):
     """Its findings are the file's events, a thumbnail for each, and a timeline. Its output, if it
-    has one, is a folder with each event as a clip."""
+    has one, is a folder with each event as an excerpt, named after its source and first frame."""
+
+    command = "events"
 
     rules: Rules = field(default_factory=Rules)
+    cuts: bool = False
+    copy: int = 1  # which of the recordings that have borne the source's name this is
 
-    def check(self, clip: Clip, destination: Destination) -> None:
-        super().check(clip, sinks.for_excerpts(destination, clip))
+    def options(self) -> dict[str, Any]:
+        return super().options() | vars(self.rules)
 
-    def run(
-        self,
-        clip: Clip,
-        model: Callable[[], "Segmenter"],
-        destination: Destination | None,
-        tally: Tally,
-    ) -> None:
+    def share_of(self, source: Path) -> str:
+        return source.stem
+
+    def sequence(self, clip: Clip) -> Sequence:
+        pattern = re.compile(rf"{re.escape(self._label(clip))}-\d+\.mp4")
+        return Sequence(pattern.fullmatch, ("",) if self.cuts else ())
+
+    def within(self, claim: Claim, clip: Clip) -> "EventsJob":
+        """An excerpt may be all that is left of a recording, so another's are never replaced."""
+        if not (earlier := claim.earlier):
+            return self
+        if not claim.same_recording:
+            claim.adopt(earlier := replace(earlier, files={}))
+        if name := next(iter(earlier.files), None):
+            number = re.match(r"~(\d+)", name.removeprefix(clip.path.stem))
+            return replace(self, copy=int(number[1]) if number else 1)
+        jobs = (replace(self, copy=number) for number in count(1))
+        return next(job for job in jobs if not job.sequence(clip).names_in(claim.destination.path))
+
+    def notes(self, clip: Clip) -> list[str]:
+        return clip.notes(with_sound=self.cuts)
+
+    def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> Findings:
         detector, seen = Detector(clip, self.rules), deque[Frame]()
-        for mask in tally.counted(model().masks(clip, seen.append)):
+        for mask in progress.counted(model().masks(clip, seen.append)):
             frame = seen.popleft()
             if burst := detector.add(mask):
                 burst.thumbnail = _thumbnail(frame, mask)
         found = list(detector.events())
-        tally.findings = {
+        if out:
+            for event, _ in found:
+                first, end = Span(event.start_frame), Span(event.end_frame + 1)
+                name = f"{self._label(clip)}-{event.start_frame:06}.mp4"
+                sinks.to_excerpt(out / name, replace(clip, start=first, end=end))
+        return {
             "events": [asdict(event) for event, _ in found],
             "thumbnails": [b64encode(thumbnail).decode() for _, thumbnail in found],
             "timeline": detector.timeline(),
         }
-        if destination:
-            excerpts = [
-                replace(clip, start=Span(e.start_frame), end=Span(e.end_frame + 1))
-                for e, _ in found
-            ]
-            sinks.to_excerpts(sinks.for_excerpts(destination, clip), excerpts)
+
+    def _label(self, clip: Clip) -> str:
+        return clip.path.stem if self.copy == 1 else f"{clip.path.stem}~{self.copy}"
 
 
 def _thumbnail(frame: Frame, mask: Mask) -> bytes:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from math import log
+from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from morse_cli.errors import OptionError
-from morse_cli.spans import Span
+from morse_cli.spans import Span, Time
 
 MAX_TARGETS = 32
 MAX_REACH_FRAMES = 256  # gap times targets: that many frames are held in memory
@@ -30,13 +33,24 @@ class Device(StrEnum):
     MPS = "mps"
 
 
+_OPTIONAL_PATH = (str | PathLike | None, "a path")
+_KINDS: dict[str, tuple[Any, str]] = {
+    "targets": (Integral, "a whole number"),
+    "threshold": (Real, "a number"),
+    "size": (Real | None, "a number"),
+    "weights": _OPTIONAL_PATH,
+    "backbone": _OPTIONAL_PATH,
+    "sam": (str | PathLike, "a name or a path"),
+}
+
+
 @dataclass(frozen=True)
 class Settings:
     """The options of `morse segment` that decide a mask. docs/commands.md describes each."""
 
     granularity: Granularity | str = Granularity.WINDOW
     targets: int = 4
-    gap: Span | str | float | None = None
+    gap: Time | None = None
     threshold: float = 0.5
     size: int | None = None
     fast: bool = False
@@ -47,6 +61,12 @@ class Settings:
     sam: Path | str = SAM
 
     def __post_init__(self) -> None:
+        for name, (kinds, wanted) in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kinds):
+                raise OptionError(f"{name}={value!r}: give {wanted}")
+        for name in ("fast", "objects"):
+            if isinstance(value := getattr(self, name), str):  # "no" would count as true
+                raise OptionError(f"{name}={value!r}: give True or False")
         for name, choices in (("granularity", Granularity), ("device", Device)):
             if getattr(self, name) not in list(choices):
                 raise OptionError(f"--{name} {getattr(self, name)}: choose {', '.join(choices)}")
@@ -65,6 +85,18 @@ class Settings:
         if self.weights is not None and not Path(self.weights).is_file():
             raise OptionError(f"--weights {self.weights}: no such file")
 
+    def options(self) -> dict[str, Any]:
+        """Those that decide a mask. Where the model runs, and where its files lie, do not."""
+        places = ("device", "weights", "backbone")
+        return {name: value for name, value in vars(self).items() if name not in places}
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's files, where the user named them."""
+        folders = (Path(folder) for folder in (self.backbone, self.sam) if folder)
+        named = [file for folder in folders for file in folder.glob("*") if file.is_file()]
+        return [*named, Path(self.weights)] if self.weights else named
+
     @property
     def step(self) -> Span | None:
         return None if self.gap is None else Span.parse(self.gap, "--gap")
@@ -79,9 +111,10 @@ class Settings:
 
     def check_reach(self, gap_frames: int) -> None:
         if gap_frames * self.target_count > MAX_REACH_FRAMES:
+            union = "" if self.granularity == Granularity.UNION else ", or use --granularity union"
             raise OptionError(
                 f"a gap of {gap_frames} frames times {self.target_count} targets reaches past "
-                f"{MAX_REACH_FRAMES} frames; lower one, or use --granularity union"
+                f"{MAX_REACH_FRAMES} frames; lower --gap or --targets{union}"
             )
 
     def working_size(self, size_hw: Size) -> Size:

@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from math import isfinite
+from numbers import Integral, Real
 
 from morse_cli.errors import OptionError
 
@@ -18,10 +20,12 @@ class Span:
     seconds: Fraction = Fraction(0)
 
     @classmethod
-    def parse(cls, value: "str | float | Span", option: str) -> "Span":
+    def parse(cls, value: "Time", option: str) -> "Span":
         """A whole number counts frames; 1.5, 2s, 40ms, 1:02.5 and 00:01:02:12 are times."""
         if isinstance(value, Span):
             return value
+        if isinstance(value, Real) and not isinstance(value, Integral) and isfinite(value):
+            return cls(seconds=Fraction(float(value)).limit_denominator(10**6))
         text = str(value).strip()
         sign = -1 if text.startswith("-") else 1
         text = text.removeprefix("-")
@@ -51,9 +55,10 @@ class Span:
         return seconds >= abs(self.in_seconds(rate)) - Fraction(1, 1000)
 
 
-def parse_range(
-    start: "str | float | Span | None", end: "str | float | Span | None"
-) -> tuple[Span | None, Span | None]:
+Time = Span | str | float | Fraction
+
+
+def parse_range(start: Time | None, end: Time | None) -> tuple[Span | None, Span | None]:
     first = None if start is None else Span.parse(start, "--start")
     last = None if end is None else Span.parse(end, "--end")
     if any(span and span.negative for span in (first, last)):
@@ -67,7 +72,9 @@ def parse_range(
     return first, last
 
 
-def parse_rate(value: str | float | Fraction) -> Fraction:
+def parse_rate(value: str | float | Fraction | None) -> Fraction | None:
+    if value is None:
+        return None
     with suppress(ValueError, ZeroDivisionError):
         if Fraction(1, 1000) <= (rate := Fraction(str(value))) <= 1000:
             return rate.limit_denominator(10000)

@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import unicodedata
+from collections.abc import Sequence
 
 _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -13,3 +14,8 @@ def printable(text: object) -> str:
         else character
         for character in str(text)
     )
+
+
+def some_of(names: Sequence[object], most: int = 20) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more

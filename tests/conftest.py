@@ -45,6 +45,12 @@ def red_model(monkeypatch):
     return loads
 
 
+@pytest.fixture(params=["float32", "bfloat16"])
+def precision(request, monkeypatch):
+    """Each of a CPU's two precisions, whichever this one has the instructions for."""
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: request.param == "bfloat16")
+
+
 @pytest.fixture
 def clip(tmp_path):
     return encode(tmp_path / "clip.mp4", marked())

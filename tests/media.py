@@ -1,6 +1,8 @@
 """Clips made on the spot, and ways to read results back."""
 
+import os
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import cv2
@@ -104,3 +106,23 @@ def slide(picture, x, y=0.0):
 
 def overlap(a, b):
     return (a & b).sum() / max(1, (a | b).sum())
+
+
+def tree(folder):
+    """Every file's bytes, hidden ones too, by its path within `folder`."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def shown(folder):
+    """The same, of the files that a user sees."""
+    return {name: data for name, data in tree(folder).items() if "/." not in f"/{name}"}
+
+
+def retouch(path):
+    """As an editor that keeps a file's tags, size and time would."""
+    stat, data = os.stat(path), bytearray(Path(path).read_bytes())
+    data[-20] = (data[-20] + 1) % 256
+    Path(path).write_bytes(data)
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    return bytes(data)

@@ -1,11 +1,10 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from media import RedMeansMoving, encode, marked, pictures_in, save_pictures, scenery
-
-from morse_cli.batch.records import Record
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def test_bad_files_are_reported_and_the_others_finish(morse, card):
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 6 // 10])
     for others in ("done", "skipped"):
         ran, found = statuses(morse)
-        assert (ran.code, ran.err.count("\n")) == (1, 2)
+        assert (ran.code, ran.err.count("\n")) == (1, 3)  # and the subfolders are named
         assert (found.pop("0.mp4"), found.pop("cut.mp4")) == ("failed", "damaged")
         assert set(found.values()) == {others}
 
@@ -56,7 +55,7 @@ def test_bad_files_are_reported_and_the_others_finish(morse, card):
 def test_a_second_run_redoes_only_what_it_must(morse, card, monkeypatch):
     masks = RedMeansMoving.masks
 
-    def interrupted(self, clip):
+    def interrupted(self, clip, seen):
         yield from masks(self, clip)
         if clip.path.name == "b.MP4":
             raise KeyboardInterrupt
@@ -67,9 +66,9 @@ def test_a_second_run_redoes_only_what_it_must(morse, card, monkeypatch):
     assert statuses(morse)[1] == {"a.mov": "skipped", "a.mp4": "skipped", "b.MP4": "done"}
 
     (card / "out/a.mov/00001.png").unlink()
-    encode(card / "in/b.MP4", marked(2))
+    os.utime(card / "in/b.MP4", (1, 1))
     assert statuses(morse)[1] == {"a.mov": "done", "a.mp4": "skipped", "b.MP4": "done"}
-    assert len(pictures_in(card / "out/b")) == 2
+    assert len(pictures_in(card / "out/a.mov")) == 4
 
     (card / "other.safetensors").write_bytes(b"other weights")
     for change in (["--targets", "2"], ["--invert"], ["--weights", "other.safetensors"]):
@@ -93,12 +92,3 @@ def test_a_batch_can_move_to_another_disk(morse, card):
     for name in ("in", "out"):
         shutil.copytree(card / name, card / "disk" / name)
     assert morse("segment", "disk/in", "--out", "disk/out").out.splitlines()[-1] == "3 skipped"
-
-
-def test_a_format_1_record_opens(tmp_path):
-    (tmp_path / "record").write_text(
-        '{"format": 1, "source": "/a.mp4", "source_state": "12", "recipe": "34", "files": 3,'
-        ' "outcome": {"status": "done", "frames": 3}}'
-    )
-    expected = Record("/a.mp4", "12", "34", {"status": "done", "frames": 3}, 3)
-    assert Record.read(tmp_path / "record") == expected

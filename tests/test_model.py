@@ -12,7 +12,6 @@ from morse_cli.correspondence import View, match
 from morse_cli.inference.runner import Geometry
 from morse_cli.model import checkpoint
 from morse_cli.model.config import BACKBONE, CONFIGS, ModelConfig
-from morse_cli.model.device import favours_integers
 from morse_cli.model.evidence import Matches, evidence_field, opposite
 from morse_cli.model.integers import to_integers
 from morse_cli.model.network import Morse, as_pictures
@@ -64,7 +63,7 @@ def test_our_vit_agrees_with_transformers(model):
         torch.testing.assert_close(ours.flatten(2).mT, expected, atol=2e-3, rtol=0)
 
 
-@pytest.mark.skipif(not favours_integers(torch.device("cpu")), reason="for x86 without bf16")
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="for x86")
 def test_the_vit_in_integers_agrees_whatever_its_batch(model):
     pictures = as_pictures(torch.tensor(np.array([scenery(n, (128, 192)) for n in range(2)])))
     quick = checkpoint.load(shipped()).for_inference()

@@ -1,6 +1,7 @@
 import struct
 from fractions import Fraction
 
+import cv2
 import numpy as np
 import pytest
 from media import encode, marked, pictures_in, redness, save_pictures, scenery
@@ -62,18 +63,80 @@ def test_joined_recordings_keep_the_first_size_and_a_forward_clock(tmp_path):
     assert clip.damage is None
 
 
-@pytest.mark.parametrize(("transfer", "white", "shadow"), [(16, 148, 70), (18, 191, 50)])
-def test_hdr_is_tone_mapped(tmp_path, transfer, white, shadow):
+# BT.2408's levels for diffuse white and for 18% grey. Then a highlight, and pure BT.709 red.
+@pytest.mark.parametrize(
+    ("transfer", "levels"),
+    [(16, [0.58, 0.38, 0.7, (0.533, 0.327, 0.22)]), (18, [0.75, 0.38, 0.9, (0.709, 0.267, 0.13)])],
+)
+def test_hdr_is_tone_mapped(tmp_path, transfer, levels):
     def tag(stream):
-        codec = stream.codec_context
-        codec.color_trc, codec.color_primaries = transfer, 9
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = transfer, 9
 
-    frame = np.full((64, 96, 3), shadow, np.uint8)
-    frame[:, 32:64], frame[:, 64:] = white, (white * 0.9, white * 0.6, white * 0.6)
-    path = encode(tmp_path / "a.mkv", [frame] * 2, pixels="yuv420p10le", prepare=tag)
-    dark, bright, red = read(path)[0].rgb[32, [16, 48, 80]].astype(int)
-    assert dark[1] < shadow and bright[1] > 150
-    assert red[0] - red[1] > 1.3 * 0.3 * white
+    bands = [np.full((64, 32, 3), np.multiply(level, 255).round(), np.uint8) for level in levels]
+    path = encode(tmp_path / "a.mkv", [np.hstack(bands)] * 2, pixels="yuv420p10le", prepare=tag)
+    white, grey, highlight, red = read(path)[0].rgb[32, 16::32].astype(int)
+    assert 235 < white.min() <= white.max() < highlight.min()
+    assert grey == pytest.approx([108] * 3, abs=5)
+    assert red[0] > 220 and red[1:].max() < 50
+
+
+def test_a_wide_gamut_is_converted_and_not_relabelled(tmp_path):
+    def tag(stream):
+        stream.codec_context.color_primaries = 9
+
+    frames = [np.full((32, 32, 3), (170, 113, 80), np.uint8)] * 2
+    shown = read(encode(tmp_path / "a.mkv", frames, prepare=tag))[0].rgb
+    assert shown[9, 9] == pytest.approx((194, 102, 71), abs=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "own"), [("a.h264", "libx264", 15), ("a.mjpeg", "mjpeg", 25)]
+)
+def test_a_raw_stream_has_its_stated_rate_or_the_one_given(tmp_path, name, codec, own):
+    path = encode(tmp_path / name, marked(), 15, codec=codec, pixels="yuvj420p", options={})
+    for fps, rate in ((None, own), (Fraction(10), 10)):
+        clip = open_clip(path, fps=fps)
+        assert [frame.stamp.time for frame in clip.frames()] == [
+            Fraction(n, rate) for n in range(6)
+        ]
+        assert bool(clip.notes()) == (codec == "mjpeg" and not fps)
+
+
+def test_jpegs_joined_end_to_end_are_a_video(tmp_path):
+    save_pictures(tmp_path, names := [f"{n}.jpg" for n in range(5)])
+    (tmp_path / "a.mjpeg").write_bytes(b"".join((tmp_path / name).read_bytes() for name in names))
+    assert len(read(tmp_path / "a.mjpeg")) == 5
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("channels", [np.s_[..., 0], np.s_[..., ::-1]])
+def test_fewer_bits_in_a_16_bit_file_read_as_at_full_range(tmp_path, bits, suffix, channels):
+    pictures = [scenery(0, (48, 64)), scenery(0, (48, 64)) // 8]
+    for n, rgb in enumerate(pictures):
+        deep = (rgb[channels] * ((2**bits - 1) / 255)).round().astype(np.uint16)
+        cv2.imwrite(str(tmp_path / f"{n}.{suffix}"), deep)
+    for frame, rgb in zip(read(tmp_path), pictures, strict=True):
+        assert np.array_equal(frame.rgb[channels], rgb[channels])
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_a_deep_colour_picture_is_turned_upright(tmp_path, suffix):
+    rgb, exif = scenery(0, (48, 64)), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(rgb).save(path := tmp_path / f"0.{suffix}", exif=exif)
+    # Pillow writes no deep colour, so its file's header is kept and the pixels are swapped.
+    deep, data = rgb.astype(np.uint16) * 257, path.read_bytes()
+    if suffix == "png":
+        tag = data[data.index(b"eXIf") - 4 : data.index(b"IDAT") - 4]
+        data = cv2.imencode(".png", deep[..., ::-1])[1].tobytes()
+        path.write_bytes(data[:33] + tag + data[33:])
+    else:
+        counts = [struct.pack("<HHII", 279, 4, 1, size) for size in (rgb.size, 2 * rgb.size)]
+        header = data[: -rgb.size].replace(b"\x08\0" * 3, b"\x10\0" * 3).replace(*counts)
+        path.write_bytes(header + deep.tobytes())
+    (frame,) = read(tmp_path)
+    assert np.array_equal(frame.rgb, np.rot90(rgb, -1))
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
@@ -120,12 +183,12 @@ def test_every_kind_of_picture_reads_alike(tmp_path):
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "3.TIF")
     image.convert("RGBA").save(tmp_path / "4.png")
     image.convert("P").save(tmp_path / "5.png")
-    for name in ("6.jpeg", "7.tiff"):
+    for name in ("6.jpeg", "7.tiff", "8.HEIC"):
         image.transpose(Image.Transpose.ROTATE_90).save(
-            tmp_path / name, exif=exif, **({"quality": 100} if "j" in name else {})
+            tmp_path / name, exif=exif.tobytes(), **({} if "tif" in name else {"quality": 100})
         )
     frames = read(tmp_path)
-    assert [frame.stamp.size_hw for frame in frames] == [(48, 64)] * 7
+    assert [frame.stamp.size_hw for frame in frames] == [(48, 64)] * 8
     assert all(np.abs(frame.rgb - grey[..., None].astype(int)).max() <= 3 for frame in frames)
 
 

@@ -7,11 +7,7 @@ import time
 
 import pytest
 import torch
-from media import RedMeansMoving, encode, marked, save_pictures
-
-
-def tree(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+from media import RedMeansMoving, encode, marked, save_pictures, tree
 
 
 def test_bad_inputs(morse, tmp_path):
@@ -105,7 +101,7 @@ def test_the_old_output_outlives_a_failed_run(
     morse("segment", clip, "--out", out)
     before, masks = tree(tmp_path), RedMeansMoving.masks
 
-    def failing(self, clip):
+    def failing(self, clip, seen):
         yield from masks(self, clip)
         raise mishap
 
@@ -118,9 +114,9 @@ def test_the_old_output_outlives_a_failed_run(
 def test_a_kill_leaves_nothing_that_looks_finished(morse, red_model, example, tmp_path):
     command = [sys.executable, "-m", "morse_cli", "segment", example, "--out", "m.mkv"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while not any(tmp_path.iterdir()) and process.poll() is None:
+        while not any(tmp_path.glob("*.partial")) and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(signal.SIGKILL)
-    assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
+    assert {path.suffix for path in tmp_path.iterdir()} == {".lock", ".partial"}
     morse("segment", example, "--out", "m.mkv")
     assert list(tree(tmp_path)) == ["m.mkv"]

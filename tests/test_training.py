@@ -54,12 +54,15 @@ def data(tmp_path_factory):
     return root
 
 
+@pytest.mark.usefixtures("precision")
 def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch, example):
     command = ["train", data, "--recipe", data / "recipe.toml", "--loaders", "0", "--device", "cpu"]
     assert morse(*command, "--out", "whole").code == 0
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
     steps = loop.train(Recipe.read(data / "recipe.toml"), data, tmp_path / "broken", "cpu", 0, None)
     assert [step.number for step in islice(steps, 2)] == [1, 2]
+    assert morse(*command, "--out", "broken").refused(3, "another run")
+    steps.close()
     assert morse(*command, "--out", "broken").code == 0
     torch.testing.assert_close(
         *(load_file(f"{run}/morse.safetensors") for run in ("whole", "broken"))
@@ -86,6 +89,7 @@ def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
     assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
 
 
+@pytest.mark.usefixtures("precision")
 def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path, monkeypatch):
     text = RECIPE.replace("fresh = 1", "fresh = 0\nvivid = 0.7").replace("pasted", "sway")
     (tmp_path / "tuning.toml").write_text(text.replace("vit_depth", "scrutiny = true, vit_depth"))
@@ -115,6 +119,7 @@ def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path,
         torch.testing.assert_close(2 * blended[name], first[name] + whole[name])
 
 
+@pytest.mark.usefixtures("precision")
 def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, monkeypatch):
     text = RECIPE.replace("fresh = 1", "fresh = 0").replace("pasted", "wobble")
     pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")

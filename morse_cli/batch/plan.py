@@ -1,23 +1,33 @@
 """From a command's inputs to its tasks."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from morse_cli.batch.records import RECORDS, digest, record_path, state_of
+from morse_cli.batch import format1
 from morse_cli.batch.tasks import ModelError, Task
 from morse_cli.errors import MorseError, OutputError
-from morse_cli.inputs import Sources, find_inputs
-from morse_cli.jobs import Job, OverlayJob
-from morse_cli.outputs.staging import Destination, check_writable
+from morse_cli.inputs import Sources, Unused, files_of
+from morse_cli.jobs import Job
 from morse_cli.settings import Settings
+from morse_cli.spans import Span
+from morse_cli.storage.fingerprints import digest, state_of
+from morse_cli.storage.ownership import Destination, Inputs
 from morse_cli.weights import shipped
 
 if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    inputs: Inputs
+    unused: Unused
 
 
 def plan(
@@ -26,45 +36,66 @@ def plan(
     sources: Sources,
     out: Path | None,
     overwrite: bool,
-    records: Path | None = None,
-) -> list[Task]:
+    reports: Sequence[Path] = (),
+    summary: Path | None = None,
+) -> Plan:
     """`out` is the output of one clip, or the folder that a batch's outputs go in."""
-    if not sources.is_batch:
-        source = sources.paths[0]
-        return [
-            Task(
-                job,
-                source,
-                Destination(out, overwrite, frozenset([source.resolve()])) if out else None,
-            )
-        ]
-
-    if out:
-        if any(path.resolve() == out.resolve() for path in sources.paths):
-            raise OutputError(f"{out}: holds the input; choose another output")
-        check_writable(out)
-        records = records / digest(str(out.resolve())) if records else out / RECORDS
-    inputs = find_inputs(sources.paths, sources.recursive, skip=out)
-    protected = frozenset(item.path.resolve() for item in inputs)
+    batch = sources.is_batch
+    if batch and out and any(path.resolve() == out.resolve() for path in sources.paths):
+        raise OutputError(f"{out}: holds the input; choose another output")
+    found = sources.find([path for path in (out, *reports, summary, job.saved_masks) if path])
+    jobs = [job.for_input(item.name) if batch else job for item in found.inputs]
+    saved = [own.saved_masks for own in jobs if own.saved_masks]
+    inputs = Inputs((*found.footage, *saved, *settings.files))
+    among_inputs = out is not None and sources.searches(out)
     weights = Path(settings.weights or shipped()).read_bytes() if job.needs_model else b""
-    # Where the model runs, and where its files lie, do not change what it finds.
-    model = digest(
-        replace(settings, device="auto", weights=None, backbone=None), sha256(weights).digest()
-    )
+    weights = sha256(weights).digest()
+    old_records = format1.folder(out, reports[0] if reports else None) if batch else None
+
     tasks = []
-    for item in inputs:
-        own, name = job.for_input(item.name), job.output_name(item.name)
-        saved = state_of(own.masks) if isinstance(own, OverlayJob) and own.masks else ""
-        recipe = digest(own, model, saved)
-        destination = Destination(out / name, overwrite, protected) if out else None
-        record = record_path(records, name) if records else None
-        tasks.append(Task(own, item.path, destination, record, recipe, redo=overwrite))
-    return tasks
+    for item, own in zip(found.inputs, jobs, strict=True):
+        name, options = job.output_name(item.name), own.options() | settings.options()
+        destination = output = None
+        if out:
+            output = out / name if batch else out
+            share = job.share_of(item.path)
+            destination = Destination(output, overwrite, inputs, batch, share, among_inputs)
+        elif batch and reports:  # nothing is written there: only its record holds the findings
+            place = reports[0].with_suffix(".findings")
+            destination = Destination(place, overwrite, inputs, batch, name.as_posix())
+        named = _digest_of(own.command, options, weights)
+        old = None
+        if old_records:
+            old = format1.Earlier(old_records, name, own.command, options, weights)
+        tasks.append(Task(own, item.path, output, destination, named, old))
+    hidden = _footage_in(out, tasks) if out and among_inputs else []
+    return Plan(tasks, inputs, found.unused | dict.fromkeys(hidden, "within the output folder"))
 
 
-def lazy_model(
-    settings: Settings, loaded: Callable[["Segmenter"], object] | None = None
-) -> Callable[[], "Segmenter"]:
+def _footage_in(out: Path, tasks: list[Task]) -> list[Path]:
+    outputs = {task.output for task in tasks if task.output}
+    with suppress(MorseError):  # there is none
+        found = Sources([out], recursive=True).find(outputs)
+        return [item.path for item in found.inputs if item.path not in outputs and out.is_dir()]
+    return []
+
+
+def _digest_of(command: str, options: dict[str, Any], weights: bytes) -> str:
+    """Options that are off are left out, so that a new one reruns nothing."""
+
+    def plain(name: str, value: Any) -> object:
+        if name == "masks":
+            return state_of(files_of(value))
+        if isinstance(value, Span):
+            return [value.frames, str(value.seconds)]
+        return value if isinstance(value, int | float | tuple) else str(value)
+
+    given = {name: plain(name, value) for name, value in options.items() if value is not None}
+    given = {name: value for name, value in given.items() if value is not False and value != ()}
+    return digest({"command": command, "options": given, "weights": weights.hex()})
+
+
+def lazy_model(settings: Settings) -> Callable[[], "Segmenter"]:
     """Loaded once, and only when a clip and its output have passed their checks."""
 
     @cache
@@ -72,11 +103,8 @@ def lazy_model(
         from morse_cli.segmenter import Segmenter
 
         try:
-            segmenter = Segmenter(settings)
+            return Segmenter(settings)
         except MorseError as error:
             raise ModelError(str(error)) from error
-        if loaded:
-            loaded(segmenter)
-        return segmenter
 
     return model

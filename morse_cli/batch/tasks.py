@@ -1,20 +1,26 @@
 """One input's share of a run, and what came of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from os.path import lexists
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from morse_cli.batch.records import Record, count_files, state_of
+from morse_cli.batch import format1
 from morse_cli.errors import DamagedInputError, MorseError
-from morse_cli.jobs import Job, Tally
-from morse_cli.outputs.staging import Destination
+from morse_cli.inputs import files_of
+from morse_cli.jobs import Job, Model, Progress
+from morse_cli.storage.fingerprints import recording_of, state_of
+from morse_cli.storage.ownership import Claim, Destination
+from morse_cli.storage.records import Record
+from morse_cli.storage.staging import write_atomically
+from morse_cli.text import some_of
 from morse_cli.video.clip import Clip
 
-if TYPE_CHECKING:
-    from morse_cli.segmenter import Segmenter
+Watch = Callable[[Clip], Progress]  # told when the clip starts
 
 
 class Status(StrEnum):
@@ -33,6 +39,7 @@ class Outcome:
     moving_frames: int = 0
     seconds: float = 0.0
     findings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what was passed over, or kept
 
 
 class ModelError(MorseError):
@@ -43,67 +50,102 @@ class ModelError(MorseError):
 class Task:
     job: Job
     source: Path
-    destination: Destination | None
-    record: Path | None = None  # only a batch keeps records
-    recipe: str = ""
-    redo: bool = False
+    output: Path | None
+    destination: Destination | None  # the output, or else the place of the findings' record
+    settings: str = ""  # a digest
+    format1_run: format1.Earlier | None = None
 
     def finished(self) -> Outcome | None:
-        """What an earlier run made of this task, if that still holds."""
-        record = Record.read(self.record) if self.record and not self.redo else None
-        if not record or not record.outcome:
+        """What an earlier run of the batch made of this task, if that still holds."""
+        destination = self.destination
+        if not destination or not destination.resumes or destination.overwrite:
             return None
-        if (record.recipe, record.source_state) != (self.recipe, state_of(self.source)):
-            return None
-        if count_files(self.destination.path if self.destination else None) < record.files:
-            return None
-        outcome = Outcome(**record.outcome)
-        return outcome if outcome.exit_code else replace(outcome, status=Status.SKIPPED, seconds=0)
+        with suppress(MorseError, OSError), self._claim() as claim:  # running it will tell
+            record = claim and claim.earlier
+            state = state_of(files_of(self.source))
+            if not record or not record.outcome:
+                return None
+            if (record.settings, record.source_state) != (self.settings, state):
+                return None
+            root = destination.path if self.job.writes_folder else destination.path.parent
+            changed = [
+                root / name
+                for name, own in record.files.items()
+                if not own.matches(root / name, trust_time=True)
+            ]
+            if not all(map(lexists, changed)):
+                return None
+            outcome = Outcome(**record.outcome)
+            outcome = replace(outcome, notes=outcome.notes + _kept(changed))
+            return (
+                outcome if outcome.exit_code else replace(outcome, status=Status.SKIPPED, seconds=0)
+            )
+        return None
 
-    def run(
-        self,
-        model: Callable[[], "Segmenter"],
-        watch: Callable[[Clip], Callable[[], object]] | None = None,
-    ) -> Outcome:
-        """`watch` is told when the clip starts, and gives a function to call for each frame."""
+    def run(self, model: Model, watch: Watch = lambda _: Progress()) -> Outcome:
         try:
-            return self._run(model, watch)
+            with self._claim() as claim:
+                return self._run(claim, model, watch)
         except ModelError:
             raise
         except Exception as error:  # whatever is wrong with one file, the others go on
             return failure(self.source, error)
 
-    def _run(
-        self, model: Callable[[], "Segmenter"], watch: Callable[[Clip], Callable[[], object]] | None
-    ) -> Outcome:
-        clip, destination = self.job.open(self.source), self.destination
-        record = Record(str(self.source.resolve()), state_of(self.source), self.recipe)
-        earlier = Record.read(self.record) if self.record else None
-        if destination:
-            # A batch may replace what it made itself from this input, and nothing else.
-            if earlier and (
-                earlier.source == record.source or earlier.source_state == record.source_state
-            ):
-                destination = replace(destination, overwrite=True)
-            self.job.check(clip, destination)
-        if self.job.needs_model:
-            model()
-        if self.record:
-            record.write(self.record)
+    @contextmanager
+    def _claim(self) -> Iterator[Claim | None]:
+        if self.destination is None:
+            yield None
+            return
+        with Claim(self.destination) as claim:
+            old = self.format1_run
+            if old and not claim.earlier and old.path.exists():
+                sequence = self.job.sequence(self.job.open(self.source))
+                claim.adopt(
+                    old.upgrade(self.source, claim.destination.path, sequence, self.settings)
+                )
+                if (upgraded := claim.earlier) and upgraded.settings:
+                    write_atomically(claim.staging.record, upgraded.text)
+            yield claim
+            if old and claim.staging.record.exists():
+                old.path.unlink(missing_ok=True)
 
-        started, tally = monotonic(), Tally(watch(clip)) if watch else Tally()
-        self.job.run(clip, model, destination, tally)
-        seconds = round(monotonic() - started, 2)
+    def _run(self, claim: Claim | None, model: Model, watch: Watch) -> Outcome:
+        job, clip = self.job, self.job.open(self.source)
+        if claim:
+            if claim.destination.resumes or job.writes_folder:
+                files, source = files_of(self.source), str(self.source.resolve())
+                recording = recording_of(self.source, files)
+                claim.describe(
+                    Record(job.command, source, state_of(files), recording, self.settings)
+                )
+            job = job.within(claim, clip)
+            claim.check(job.sequence(clip))
+        if job.needs_model:
+            model()
+
+        started, progress = monotonic(), watch(clip)
+        with claim.stage() if claim else nullcontext() as staged:
+            findings = job.run(clip, model, staged if self.output else None, progress)
         outcome = Outcome(
-            Status.DONE, "", 0, tally.frames, tally.moving_frames, seconds, tally.findings
+            Status.DONE,
+            frames=progress.frames,
+            moving_frames=progress.moving_frames,
+            seconds=round(monotonic() - started, 2),
+            findings=findings or {},
+            notes=job.notes(clip),
         )
         if clip.damage:
             message, code = f"{clip.path}: {clip.damage}", DamagedInputError.exit_code
             outcome = replace(outcome, status=Status.DAMAGED, message=message, exit_code=code)
-        if self.record:
-            files = count_files(destination.path if destination else None)
-            replace(record, outcome=asdict(outcome), files=files).write(self.record)
-        return outcome
+        if not claim:
+            return outcome
+        claim.commit(asdict(outcome))
+        kept = _kept([claim.destination.path / name for name in sorted(claim.kept)])
+        return replace(outcome, notes=outcome.notes + kept)
+
+
+def _kept(changed: list[Path]) -> list[str]:
+    return [f"kept, as changed after morse wrote it: {some_of(changed)}"] if changed else []
 
 
 Results = list[tuple[Task, Outcome]]

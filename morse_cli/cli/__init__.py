@@ -5,12 +5,14 @@ Commands import what they need when they run, so that `--help` and a bad option 
 
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from morse_cli import __version__
 from morse_cli.cli import events, masks, model
+from morse_cli.cli.help import Command, Group, examples
 from morse_cli.cli.terminal import complain
 from morse_cli.errors import MorseError, OptionError
 
@@ -18,14 +20,15 @@ INTERRUPTED = 130
 
 app = typer.Typer(
     help="Mark the regions of a video that really move, however the camera moves.",
+    cls=Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (masks.segment, masks.overlay, masks.pair, events.events):
-    app.command()(command)
+    app.command(cls=Command, epilog=examples(command.__name__))(command)
 for name, tool in (("eval", model.evaluate), ("bench", model.bench), ("train", model.train)):
-    app.command(name, rich_help_panel="The model")(tool)
+    app.command(name, cls=Command, epilog=examples(name), rich_help_panel="The model")(tool)
 
 
 @app.callback(invoke_without_command=True)
@@ -39,9 +42,11 @@ def _top(
 
 
 def run(arguments: list[str]) -> int:
-    """Every expected failure becomes one line and an exit code."""
+    """Every warning becomes one line, and every expected failure one line and an exit code."""
     try:
-        return app(arguments, prog_name="morse", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(message)
+            return app(arguments, prog_name="morse", standalone_mode=False) or 0
     except (typer.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except typer.TyperException as error:

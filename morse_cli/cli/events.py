@@ -18,7 +18,9 @@ def events(
     inputs: p.Inputs,
     out: Annotated[
         list[Path] | None,
-        Option("--out", "-o", help="A .json, .csv or .html report. May be repeated."),
+        Option(
+            "--out", "-o", help="A .json, .csv or .html report. May be repeated.", metavar="FILE"
+        ),
     ] = None,
     clips: Annotated[
         Path | None, Option(help="Cut each event out into this folder.", metavar="DIR")
@@ -46,7 +48,7 @@ def events(
     threshold: p.Threshold = Settings.threshold,
     start: p.Start = None,
     end: p.End = None,
-    fps: p.Fps = "24",
+    fps: p.Fps = None,
     fast: p.Fast = False,
     size: p.Size = None,
     device: p.Device = Device.AUTO,
@@ -69,26 +71,30 @@ def events(
             raise OptionError(f"--out {path}: end it in .json, .csv or .html")
 
     from morse_cli.cli.running import Run
-    from morse_cli.events.report import Reports, clock
+    from morse_cli.events.report import clock, events_in, report
     from morse_cli.jobs import EventsJob
 
+    job, reports = EventsJob(rules=rules, cuts=bool(clips), **reading), [*dict.fromkeys(out or [])]
     sources = Sources(inputs, recursive)
-    reports = Reports(out or [], sources, overwrite)
-    run = Run(settings, sources, overwrite, json, workers, cluster)
-    results = run.perform(EventsJob(rules=rules, **reading), clips, reports.records)
-    found = reports.write(results)
-    if found and not (out and sources.is_batch):
-        rows = (
-            (
-                e["file"],
-                clock(e["start_seconds"]),
-                clock(e["end_seconds"]),
-                f"{e['peak_area_percent']:.1f}%",
+    with Run(job, settings, sources, clips, overwrite, json, workers, cluster, reports) as run:
+        results = run.perform()
+        findings = [{"file": str(t.source), **o.findings} for t, o in results if o.findings]
+        errors = [{"file": str(t.source), "message": o.message} for t, o in results if o.exit_code]
+        for path in reports:
+            run.claims[path].write(report(path.suffix.lower(), findings, errors))
+        found = events_in(findings)
+        if found and not (out and run.is_batch):
+            rows = (
+                (
+                    e["file"],
+                    clock(e["start_seconds"]),
+                    clock(e["end_seconds"]),
+                    f"{e['peak_area_percent']:.1f}%",
+                )
+                for e in found
             )
-            for e in found
-        )
-        table(("file", "start", "end", "peak area"), rows)
-    code = run.conclude(results)
+            table(("file", "start", "end", "peak area"), rows)
+        code = run.conclude(results)
     say(
         f"{len(found)} event{'s' * (len(found) != 1)}"
         + "".join(f" -> {path}" for path in out or [])

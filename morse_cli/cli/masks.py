@@ -12,11 +12,13 @@ from morse_cli.inputs import Sources
 from morse_cli.outputs.options import (
     MASK_FORMATS,
     OVERLAY_FORMATS,
+    Format,
     Look,
     Matte,
     Preset,
     Style,
     choose_format,
+    default_out,
 )
 from morse_cli.settings import SAM, Device, Granularity, Settings
 
@@ -25,14 +27,15 @@ def segment(
     context: Context,
     inputs: p.Inputs,
     out: Annotated[
-        str,
+        str | None,
         Option(
             "--out",
             "-o",
             help="A folder for PNGs, or a .mkv, .mp4, .mov or .jsonl file.",
             metavar="PATH",
+            show_default="NAME-masks/",
         ),
-    ],
+    ] = None,
     overwrite: p.Overwrite = False,
     granularity: p.Granularity = Granularity.WINDOW,
     targets: p.Targets = Settings.targets,
@@ -49,14 +52,17 @@ def segment(
     feather: p.Feather = 0,
     invert: p.Invert = False,
     preset: Annotated[
-        Preset | None, p.shaping("Names, polarity and dilation for the next tool.")
+        Preset | None,
+        p.shaping(
+            "Names, polarity and dilation for the next tool: " + ", ".join(Preset), metavar="NAME"
+        ),
     ] = None,
     every: Annotated[
         int, p.shaping("Write every Nth frame only. Targets stay the neighbouring frames.")
     ] = 1,
     start: p.Start = None,
     end: p.End = None,
-    fps: p.Fps = "24",
+    fps: p.Fps = None,
     fast: p.Fast = False,
     size: p.Size = None,
     device: p.Device = Device.AUTO,
@@ -76,37 +82,38 @@ def segment(
         p.gather(Matte, context),
         Sources(inputs, recursive),
     )
-    reading, kind = (
-        p.reading_options(context),
-        choose_format(out, kind, MASK_FORMATS, sources.is_batch),
-    )
+    reading, batch = p.reading_options(context), sources.is_batch
+    if out is None:
+        out = default_out(inputs, "masks", Format.PNG if batch else kind or Format.PNG)
+    kind = choose_format(out, kind, MASK_FORMATS, batch)
     matte.check_format(kind)
 
     from morse_cli.cli.running import Run
     from morse_cli.jobs import SegmentJob
 
-    run = Run(settings, sources, overwrite, json, workers, cluster)
-    return run.write(SegmentJob(kind=kind, matte=matte, **reading), Path(out))
+    job = SegmentJob(kind=kind, matte=matte, **reading)
+    return Run(job, settings, sources, Path(out), overwrite, json, workers, cluster).complete()
 
 
 def overlay(
     context: Context,
     inputs: p.Inputs,
     out: Annotated[
-        str,
+        str | None,
         Option(
             "--out",
             "-o",
             help="A .mp4, .mov, .mkv, .webm or .gif file, or a folder for PNGs.",
             metavar="PATH",
+            show_default="NAME-overlay.mp4",
         ),
-    ],
+    ] = None,
     overwrite: p.Overwrite = False,
     style: Annotated[
         Style, Option(help="How masks are drawn. A tint has an outline too.")
     ] = Look.style,
     colour: Annotated[
-        str, Option("--colour", "--color", help="A name, #rrggbb or r,g,b.")
+        str, Option("--colour", "--color", help="A name, #rrggbb or r,g,b.", metavar="COLOUR")
     ] = Look.colour,
     opacity: Annotated[float, Option(help="Of the tint or the heat map, 0 to 1.")] = Look.opacity,
     masks: Annotated[Path | None, Option(help="Draw these saved masks, without the model.")] = None,
@@ -122,7 +129,7 @@ def overlay(
     invert: p.Invert = False,
     start: p.Start = None,
     end: p.End = None,
-    fps: p.Fps = "24",
+    fps: p.Fps = None,
     fast: p.Fast = False,
     size: p.Size = None,
     device: p.Device = Device.AUTO,
@@ -142,26 +149,28 @@ def overlay(
         p.gather(Look, context),
     )
     sources = Sources(inputs, recursive)
-    reading, kind = (
-        p.reading_options(context),
-        choose_format(out, kind, OVERLAY_FORMATS, sources.is_batch),
-    )
+    reading, batch = p.reading_options(context), sources.is_batch
+    if out is None:
+        kind = kind or (Format.MOV if style == Style.CUTOUT else Format.MP4)
+        out = default_out(inputs, "overlay", Format.PNG if batch else kind)
+    kind = choose_format(out, kind, OVERLAY_FORMATS, batch)
     look.check_format(kind)
 
     from morse_cli.cli.running import Run
     from morse_cli.jobs import OverlayJob
 
-    run = Run(settings, sources, overwrite, json, workers, cluster)
-    return run.write(
-        OverlayJob(kind=kind, matte=matte, look=look, masks=masks, **reading), Path(out)
-    )
+    job = OverlayJob(kind=kind, matte=matte, look=look, saved_masks=masks, **reading)
+    return Run(job, settings, sources, Path(out), overwrite, json, workers, cluster).complete()
 
 
 def pair(
     context: Context,
     source: Annotated[Path, Argument(help="The picture to mark.")],
     target: Annotated[Path, Argument(help="The same scene at another moment.")],
-    out: Annotated[Path, Option("--out", "-o", help="The mask, a .png file.")],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", help="The mask, a .png file.", show_default="NAME-mask.png"),
+    ] = None,
     overwrite: p.Overwrite = False,
     threshold: p.Threshold = Settings.threshold,
     objects: p.Objects = False,
@@ -178,22 +187,23 @@ def pair(
 ) -> None:
     """Mark what moved between two pictures."""
     settings, matte = p.gather(Settings, context), p.gather(Matte, context)
+    out = out or Path(f"{source.stem}-mask.png")
     if out.suffix.lower() != ".png":
         raise OptionError(f"--out {out}: end it in .png")
 
     from morse_cli.outputs import stills
     from morse_cli.outputs.matte import polarised, render
-    from morse_cli.outputs.staging import Destination, write_whole
-    from morse_cli.video.images import read_image
+    from morse_cli.storage.ownership import Claim, Destination, Inputs
+    from morse_cli.video.arrays import as_rgb
 
-    destination = Destination(out, overwrite, frozenset([source.resolve(), target.resolve()]))
-    destination.check_file()
-    pictures = read_image(source)[0], read_image(target)[0]
+    with Claim(Destination(out, overwrite, Inputs((source, target, *settings.files)))) as claim:
+        claim.check()
+        pictures = as_rgb(source, target)
 
-    from morse_cli.segmenter import Segmenter
+        from morse_cli.segmenter import Segmenter
 
-    segmenter = Segmenter(settings)
-    alpha = render(segmenter.pair(*pictures), matte)
-    write_whole(destination, stills.png(polarised(alpha, matte), signed=False))
+        segmenter = Segmenter(settings)
+        alpha = render(segmenter.pair(*pictures), matte)
+        claim.write(stills.png(polarised(alpha, matte), signed=False))
     say(f"device: {segmenter.device}")
     say(f"{source}: {(alpha > 127).mean():.1%} moved -> {out}")

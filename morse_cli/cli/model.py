@@ -12,12 +12,12 @@ from morse_cli.cli import params as p
 from morse_cli.cli.terminal import bar, say, table
 from morse_cli.errors import OptionError
 from morse_cli.outputs.options import MASK_FORMATS, Format, choose_format
-from morse_cli.outputs.staging import Destination, write_whole
 from morse_cli.settings import SAM, Device, Granularity, Settings
 from morse_cli.weights import shipped
 
 if TYPE_CHECKING:
     from morse_cli.evaluation.datasets import Case
+    from morse_cli.storage.ownership import Claim
 
 Report = Annotated[
     Path | None,
@@ -27,12 +27,19 @@ Report = Annotated[
 ]
 
 
-def _report_to(out: Path | None, overwrite: bool, source: Path | None) -> Destination | None:
+def _report_to(
+    context: Context, out: Path | None, overwrite: bool, *inputs: Path | None
+) -> "Claim | None":
+    """Held until the command ends."""
+    from morse_cli.storage.ownership import Claim, Destination, Inputs
+
     if out is None:
         return None
-    destination = Destination(out, overwrite, frozenset([source.resolve()] if source else []))
-    destination.check_file()
-    return destination
+    claim = context.with_resource(
+        Claim(Destination(out, overwrite, Inputs(tuple(filter(None, inputs)))))
+    )
+    claim.check()
+    return claim
 
 
 def evaluate(
@@ -59,7 +66,8 @@ def evaluate(
     sam: p.Sam = SAM,
 ) -> None:
     """Score masks: J, F and J&F on labelled clips, PER and FER on still ones."""
-    settings, destination = p.gather(Settings, context), _report_to(out, overwrite, data)
+    settings = p.gather(Settings, context)
+    claim = _report_to(context, out, overwrite, *settings.files)
     if masks and not data:
         raise OptionError("--masks needs the data folder that they are to be scored against")
 
@@ -87,8 +95,8 @@ def evaluate(
         )
         say("")
         table([group if data else f"{group} (synthetic)", *scores["overall"]], cells)
-    if destination:
-        write_whole(destination, json.dumps({"synthetic": not data, **report}, indent=2).encode())
+    if claim:
+        claim.write(json.dumps({"synthetic": not data, **report}, indent=2).encode())
 
 
 def bench(
@@ -106,7 +114,8 @@ def bench(
     backbone: p.Backbone = None,
 ) -> None:
     """Time whole runs, beside a classical baseline and, on a GPU, the paper's network."""
-    settings, destination = p.gather(Settings, context), _report_to(out, overwrite, clip)
+    settings = p.gather(Settings, context)
+    claim = _report_to(context, out, overwrite, clip, *settings.files)
     choose_format("bench/", kind, MASK_FORMATS, batch=True)
 
     from morse_cli.evaluation.speed import STAGES, race
@@ -136,8 +145,8 @@ def bench(
         for run in runs
     )
     table(header, rows)
-    if destination:
-        write_whole(destination, json.dumps({"runs": runs}, indent=2).encode())
+    if claim:
+        claim.write(json.dumps({"runs": runs}, indent=2).encode())
 
 
 def train(

@@ -77,7 +77,14 @@ Start = Annotated[
     reading("First frame: a number (120), seconds (4.5s) or a timecode.", metavar="SPAN"),
 ]
 End = Annotated[str | None, reading("Stop before this frame or time.", metavar="SPAN")]
-Fps = Annotated[str, reading("The frame rate of a folder of pictures.", metavar="RATE")]
+Fps = Annotated[
+    str | None,
+    reading(
+        "The frame rate of pictures, or of a raw stream.",
+        metavar="RATE",
+        show_default="24, or the stream's own",
+    ),
+]
 
 Soft = Annotated[bool, shaping("Write probabilities in place of 0 and 255.", "--soft")]
 MinArea = Annotated[int, shaping("Drop regions of fewer pixels.")]

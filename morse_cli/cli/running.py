@@ -2,62 +2,87 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
+from morse_cli.batch import format1
 from morse_cli.batch.plan import lazy_model, plan
-from morse_cli.batch.records import OwnFile
+from morse_cli.batch.reports import claim_report
 from morse_cli.batch.tasks import Outcome, Results, Status, Task
 from morse_cli.cli.terminal import bar, complain, say, table
 from morse_cli.errors import MorseError
-from morse_cli.inputs import Sources
-from morse_cli.jobs import Job
-from morse_cli.settings import Settings
+from morse_cli.inputs import Sources, notes_on
+from morse_cli.jobs import Job, Progress
+from morse_cli.settings import Granularity, Settings
+from morse_cli.storage.ownership import Claim, Destination, check_distinct
+from morse_cli.storage.staging import Staging
 from morse_cli.video.clip import Clip
 
 
 @dataclass
-class Run:
+class Run(ExitStack):
+    """Holds its outputs until it is left."""
+
+    job: Job
     settings: Settings
     sources: Sources
+    out: Path | None
     overwrite: bool
     json: Path | None
     workers: int | None
     cluster: str | None
-    summary: OwnFile | None = None
+    report_paths: Sequence[Path] = ()
+    claims: dict[Path, Claim] = field(default_factory=dict)  # on the reports and the summary
 
-    def write(self, job: Job, out: Path) -> int:
-        return self.conclude(self.perform(job, out))
+    def __post_init__(self) -> None:
+        ExitStack.__init__(self)
+        self.is_batch = self.sources.is_batch
 
-    def perform(self, job: Job, out: Path | None, records: Path | None = None) -> Results:
-        tasks = plan(job, self.settings, self.sources, out, self.overwrite, records)
-        if self.json:
-            kept_in = tasks[0].record and tasks[0].record.parent
-            self.summary = OwnFile(self.json, self.sources, self.overwrite, kept_in)
+    def complete(self) -> int:
+        with self:
+            return self.conclude(self.perform())
+
+    def perform(self) -> Results:
+        tasks = self._plan()
         outcomes = {task.source: earlier for task in tasks if (earlier := task.finished())}
         for earlier in outcomes.values():
-            if earlier.exit_code:
-                complain(earlier.message)
+            _tell(earlier)
         waiting = [task for task in tasks if task.source not in outcomes]
         with ExitStack() as stack:
             overall = None
-            if self.sources.is_batch:
+            if self.is_batch:
                 overall = stack.enter_context(
                     bar("all files", len(tasks), "file", initial=len(outcomes))
                 )
             for task, outcome in self._outcomes(waiting) if waiting else []:
                 outcomes[task.source] = outcome
-                if outcome.status == Status.FAILED and not self.sources.is_batch:
+                if outcome.status == Status.FAILED and not self.is_batch:
                     error = MorseError(outcome.message)
                     error.exit_code = outcome.exit_code
                     raise error
-                if outcome.exit_code:
-                    complain(outcome.message)
+                _tell(outcome)
                 if overall is not None:
                     overall.update()
         return [(task, outcomes[task.source]) for task in tasks]
+
+    def _plan(self) -> list[Task]:
+        out, reports, batch = self.out, self.report_paths, self.is_batch
+        check_distinct([path for path in (out, *reports, self.json) if path])
+        planned = plan(
+            self.job, self.settings, self.sources, out, self.overwrite, reports, self.json
+        )
+        if batch and out:
+            self.enter_context(Staging(out).held())
+        first = reports[0] if reports else None
+        for path in [*reports, *filter(None, [self.json])]:
+            destination = Destination(path, self.overwrite, planned.inputs, resumes=batch)
+            old = format1.folder(None if path in reports else out, first)
+            self.claims[path] = claim_report(self, destination, self.job.command, self.sources, old)
+        self.unused = planned.unused
+        return planned.tasks
 
     def _outcomes(self, tasks: list[Task]) -> Iterator[tuple[Task, Outcome]]:
         if self.workers or self.cluster:
@@ -65,30 +90,41 @@ class Run:
 
             yield from run_on_ray(tasks, self.settings, self.workers, self.cluster, say)
             return
-        news: list[str] = []
-        model = lazy_model(
-            self.settings, lambda segmenter: news.append(f"device: {segmenter.device}")
-        )
+        model, unsaid = lazy_model(self.settings), self.job.needs_model
+        # The union reads a whole shot before its first mask, and that is most of its work.
+        read_share = 2 / 3 if unsaid and self.settings.granularity == Granularity.UNION else 0
+
+        def watch(stack: ExitStack, clip: Clip) -> Progress:
+            shown = stack.enter_context(bar(clip.path.name, clip.expected_frames(), "frame"))
+
+            def show(progress: Progress) -> None:
+                nonlocal unsaid
+                if unsaid and progress.frames:  # only now, so that a bad input gets one line
+                    unsaid = False
+                    say(f"device: {model().device}")
+                done = progress.frames + read_share * (progress.read - progress.frames)
+                shown.update(max(0, int(done) - shown.n))
+
+            return Progress(show)
+
         for task in tasks:
             with ExitStack() as stack:
-
-                def watch(clip: Clip, stack: ExitStack = stack) -> Callable[[], None]:
-                    progress = stack.enter_context(
-                        bar(clip.path.name, clip.expected_frames(), "frame")
-                    )
-
-                    def tick() -> None:
-                        if news:  # said only now, so that a bad input gets one line and no more
-                            say(news.pop())
-                        progress.update()
-
-                    return tick
-
-                outcome = task.run(model, watch)
+                outcome = task.run(model, partial(watch, stack))
             yield task, outcome
 
     def conclude(self, results: Results) -> int:
-        if self.sources.is_batch:
+        if self.json:
+            files = [
+                {"file": str(task.source), "output": task.output and str(task.output)}
+                | {key: value for key, value in asdict(outcome).items() if key != "findings"}
+                for task, outcome in results
+            ]
+            unused = [{"file": str(path), "reason": why} for path, why in self.unused.items()]
+            summary = json.dumps({"files": files, "not_used": unused}, indent=2)
+            self.claims[self.json].write(summary.encode() + b"\n")
+        for note in notes_on(self.unused):
+            complain(note)
+        if self.is_batch:
             rows = (
                 (t.source, o.status, o.frames, o.moving_frames, f"{o.seconds:.1f}")
                 for t, o in results
@@ -98,21 +134,16 @@ class Run:
             say(", ".join(f"{counts[status]} {status}" for status in Status if counts[status]))
         else:
             ((task, outcome),) = results
-            where = f" -> {task.destination.path}" if task.destination else ""
+            where = f" -> {task.output}" if task.output else ""
             pace = (
                 f"{outcome.seconds:.1f} s ({outcome.frames / max(outcome.seconds, 0.01):.1f} fps)"
             )
             counted = f"{outcome.frames} frames, {outcome.moving_frames} with motion"
             say(f"{task.source}: {counted}, {pace}{where}")
-        if self.summary:
-            files = [
-                {
-                    "file": str(task.source),
-                    "output": task.destination and str(task.destination.path),
-                }
-                | {key: value for key, value in asdict(outcome).items() if key != "findings"}
-                for task, outcome in results
-            ]
-            self.summary.write(json.dumps({"files": files}, indent=2).encode() + b"\n")
         # The gravest failure has the lowest code.
         return min((outcome.exit_code for _, outcome in results if outcome.exit_code), default=0)
+
+
+def _tell(outcome: Outcome) -> None:
+    for line in filter(None, [*outcome.notes, outcome.message]):
+        complain(line)

@@ -1,5 +1,7 @@
 """Printing. Results go to standard output; errors and progress bars go to standard error."""
 
+import errno
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,8 +17,14 @@ def say(message: object, stream: TextIO | None = None) -> None:
 
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
-    tqdm.write(printable(message).encode(encoding, "backslashreplace").decode(encoding), stream)
-    stream.flush()
+    try:
+        tqdm.write(printable(message).encode(encoding, "backslashreplace").decode(encoding), stream)
+        stream.flush()
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the latter
+            raise
+        # Nobody is reading, as after `| head`, which is no reason to stop the work.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def complain(message: object) -> None:

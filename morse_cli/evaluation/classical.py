@@ -22,7 +22,7 @@ class Classical:
         self.targets = targets
         cv2.setNumThreads(1)  # a frame to each core is faster than OpenCV's own threads
 
-    def masks(self, clip: Clip) -> Iterator[Mask]:
+    def masks(self, clip: Clip, _seen: object = None) -> Iterator[Mask]:
         return ordered_map(_mask, self._windows(clip), CORES)
 
     def _windows(self, clip: Clip) -> Iterator[tuple[Stamp, Array, list[Array]]]:

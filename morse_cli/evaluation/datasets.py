@@ -13,7 +13,7 @@ from morse_cli.errors import MorseError
 from morse_cli.frames import Array
 from morse_cli.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.rendering.cards import rotation
-from morse_cli.video.images import read_mask
+from morse_cli.video.stills import read_mask
 
 FROZEN_STILLS, FROZEN_FRAMES = 3, 7
 UNDECIDED = -1  # in a label: motion too slight for two views to show, where any answer is right

@@ -26,7 +26,7 @@ class Paper:
             self.model = Morse(config).for_inference()
         narrow_weights(self.model, self.precision)
 
-    def masks(self, clip: Clip) -> Iterator[Mask]:
+    def masks(self, clip: Clip, _seen: object = None) -> Iterator[Mask]:
         """As in the paper, all four frames go through the encoder together for each source."""
         grid_hw = tuple(side // QUERY_STRIDE for side in SIZE_HW)
         where = centres(grid_hw, self.device).flatten(0, 1).expand(FRAMES, -1, -1)

@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 from time import monotonic, process_time
 from typing import Any
 
+import psutil
+
 from morse_cli.errors import MorseError
 from morse_cli.inference import stopwatch
 from morse_cli.inputs import open_clip
-from morse_cli.jobs import SegmentJob, Tally
+from morse_cli.jobs import Progress, SegmentJob
 from morse_cli.outputs.options import Format
 from morse_cli.outputs.sinks import save_video
-from morse_cli.outputs.staging import Destination
 from morse_cli.rendering import demo
 from morse_cli.settings import Settings
 from morse_cli.spans import parse_range
@@ -66,8 +67,6 @@ def _rendered(path: Path) -> Path:
 def _contend(
     name: str, job: SegmentJob, settings: Settings, path: Path, out: Path
 ) -> dict[str, Any]:
-    import resource
-
     model: Any
     if name == "classical":
         from morse_cli.evaluation.classical import Classical
@@ -81,17 +80,23 @@ def _contend(
         from morse_cli.segmenter import Segmenter
 
         model = Segmenter(settings)
-    tally, seconds = Tally(), {"start-up": process_time()}
-    job.run(job.open(path), lambda: model, Destination(out), tally)
+    process, sizes = psutil.Process(), [0]
+
+    def weigh(_: Progress) -> None:
+        sizes[0] = max(sizes[0], process.memory_info().rss)
+
+    progress, seconds = Progress(weigh), {"start-up": process_time()}
+    if job.writes_folder:
+        out.mkdir()
+    job.run(job.open(path), lambda: model, out, progress)
     seconds |= {stage: spent / 1e9 for stage, spent in stopwatch.nanoseconds.items()}
     total = process_time()
     seconds["other"] = max(0, total - sum(seconds.values()))  # mostly the codecs' own threads
     device, torch = str(model.device), sys.modules.get("torch")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "device": device,
-        "frames": tally.frames,
-        "peak_mb": peak >> (20 if sys.platform == "darwin" else 10),
+        "frames": progress.frames,
+        "peak_mb": sizes[0] >> 20,
         "gpu_mb": torch.cuda.max_memory_reserved() >> 20 if torch and device == "cuda" else 0,
         "shares": {stage: seconds.get(stage, 0) / total for stage in STAGES},
     }

@@ -62,7 +62,7 @@ class Detector:
         """Take the next frame. If that is the peak of its burst so far, give the burst."""
         cells = (mask.logits > mask.cutoff).view(np.uint8)
         if self.polygons:
-            if self.region is None:
+            if self.region is None or self.region.shape != cells.shape:
                 self.region = _filled(self.polygons, cells.shape)
             cells = cells & self.region
         share, now = np.count_nonzero(cells) / cells.size, len(self.shares)

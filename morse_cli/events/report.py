@@ -5,48 +5,25 @@ import io
 import json
 from dataclasses import fields
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment
 
-from morse_cli.batch.records import RECORDS, OwnFile
-from morse_cli.batch.tasks import Results
 from morse_cli.events.detect import Event
-from morse_cli.inputs import Sources
 from morse_cli.text import printable
 
 Findings = dict[str, Any]  # one file's: see EventsJob
 
 
-class Reports:
-    """Checked when made, so that an output in the way is refused before any work."""
+def events_in(findings: list[Findings]) -> list[dict[str, Any]]:
+    return [{"file": found["file"], **event} for found in findings for event in found["events"]]
 
-    def __init__(self, paths: list[Path], sources: Sources, overwrite: bool) -> None:
-        self.records = (
-            paths[0].parent / RECORDS / paths[0].stem if paths and sources.is_batch else None
-        )
-        self.files = {path: OwnFile(path, sources, overwrite, self.records) for path in paths}
 
-    def write(self, results: Results) -> list[dict[str, Any]]:
-        findings = [{"file": str(task.source), **o.findings} for task, o in results if o.findings]
-        errors = [
-            {"file": str(task.source), "message": o.message} for task, o in results if o.exit_code
-        ]
-        events = [
-            {"file": found["file"], **event} for found in findings for event in found["events"]
-        ]
-        for path, file in self.files.items():
-            match path.suffix.lower():
-                case ".json":
-                    file.write(
-                        json.dumps({"events": events, "errors": errors}, indent=2).encode() + b"\n"
-                    )
-                case ".csv":
-                    file.write(_csv(events))
-                case _:
-                    file.write(_page(findings, errors))
-        return events
+def report(suffix: str, findings: list[Findings], errors: list[dict[str, str]]) -> bytes:
+    if suffix == ".json":
+        both = {"events": events_in(findings), "errors": errors}
+        return json.dumps(both, indent=2).encode() + b"\n"
+    return _csv(events_in(findings)) if suffix == ".csv" else _page(findings, errors)
 
 
 def _csv(events: list[dict[str, Any]]) -> bytes:

@@ -1,9 +1,10 @@
 """One clip through the stages, each on its own threads."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
 from functools import partial
+from threading import RLock
 
 import cv2
 import torch
@@ -23,10 +24,35 @@ FAST_BATCH = 4  # on small frames, starting an operation costs more than running
 GPU_BATCH, GPU_THREADS = 16, 4
 
 
+_threads_lock = RLock()  # a dropped generator may be closed on any thread, at any time
+_users_threads: list[tuple[int, int]] = []
+
+
+@contextmanager
+def _own_threads() -> Iterator[None]:
+    """OpenCV's and PyTorch's thread counts are global. The last run to end restores the user's."""
+    with _threads_lock:
+        _users_threads.append(
+            _users_threads[0] if _users_threads else (cv2.getNumThreads(), torch.get_num_threads())
+        )
+        cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        with _threads_lock:
+            for_opencv, for_torch = _users_threads.pop()
+            if not _users_threads:
+                cv2.setNumThreads(for_opencv)
+                torch.set_num_threads(for_torch)
+
+
 def find_regions(
-    frames: Iterable[Frame], rate: Fraction, runner: Runner, settings: Settings
+    frames: Iterable[Frame], rate: Fraction, runner: Runner, settings: Settings, prefetch: bool
 ) -> Iterator[Mask]:
-    """`frames` are at the working size. One mask comes out for each, in order."""
+    """`frames` are at the working size. One mask comes out for each, in order.
+
+    With `prefetch` they are read on a thread of their own, which is waited for at the end.
+    """
     on_cpu = runner.device.type == "cpu"
     # A spare thread keeps the cores busy while another waits for a key frame.
     threads = min(CORES + 1, 8) if on_cpu else GPU_THREADS
@@ -34,16 +60,15 @@ def find_regions(
     if on_cpu and settings.fast:
         batch, depth = FAST_BATCH, threads
     with ExitStack() as stack:
-        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        cv2.setNumThreads(1)
+        stack.enter_context(_own_threads())
         matching = stack.enter_context(pool(CORES))
         network = stack.enter_context(
             pool(threads, partial(torch.set_num_threads, max(1, CORES // 8)))
         )
 
-        pictures = staged("decode", moments(frames, merge_repeats=settings.gap is None))
-        source = stack.enter_context(closing(read_ahead(pictures, 2 * batch + 2)))
+        source = staged("decode", moments(frames, merge_repeats=settings.gap is None))
+        if prefetch:
+            source = stack.enter_context(closing(read_ahead(source, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, rate, matching)
         window = Window(timeline, runner, network, settings, _carry(settings, rate))
         scored = window.run(batch, depth)

@@ -1,10 +1,8 @@
 """The network on its device: arrays in, arrays out, in batches that fit."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
-from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -12,13 +10,19 @@ import torch
 from torch import Tensor
 
 from morse_cli.correspondence import Link, to_key_frame
-from morse_cli.errors import MorseError
 from morse_cli.frames import Array
 from morse_cli.inference.caution import CERTAIN, PAIR, exposure_margin, tempered
 from morse_cli.inference.stopwatch import stage
 from morse_cli.model.consensus import Surround, testimony
 from morse_cli.model.decoder import Scene
-from morse_cli.model.device import autocast, fastest_precision, favours_integers
+from morse_cli.model.device import (
+    OutOfMemoryError,
+    download,
+    exclusive,
+    fastest_precision,
+    favours_integers,
+    inferring,
+)
 from morse_cli.model.evidence import Matches
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.integers import to_integers
@@ -66,12 +70,11 @@ class Runner:
     def __init__(self, model: Morse, device: torch.device, unsure: float) -> None:
         self.device, self.unsure = device, unsure
         self.precision = fastest_precision(device)
-        self.model = model.for_inference().to(device)
-        narrow_weights(self.model, self.precision)
+        narrow_weights(model.for_inference(), self.precision)
+        with exclusive(device):
+            self.model = model.to(device)
         if self.model.vit and favours_integers(device):
             to_integers(self.model.vit)
-        # Cores work side by side, but a GPU takes one batch at a time, to bound its memory.
-        self.turn = nullcontext() if device.type == "cpu" else Lock()
         self.largest_batch = 4 if device.type == "cpu" else 32
 
     @stage("encoder")
@@ -101,7 +104,7 @@ class Runner:
         """For each pair, [2, h, w] logits: the first frame as the source, then the second."""
 
         def run(batch: Sequence[Pair]) -> list[Array]:
-            logits = self._refine(self._relate(batch)).cpu().numpy()
+            logits = download(self._refine(self._relate(batch)))
             return [logits[index :: len(batch)] for index in range(len(batch))]
 
         scored = zip(pairs, self._in_batches(run, pairs), strict=True)
@@ -117,17 +120,17 @@ class Runner:
             fields = zip(*(vicinity.fields for _, vicinity in batch), strict=True)
             around = Surround._make([self._upload(field) for field in fields])
             heard = testimony(self.model.pair_encoder, sources.colours, around)
-            return list(self.model.consensus(sources, heard)[:, 0].cpu().numpy())
+            return list(download(self.model.consensus(sources, heard)[:, 0]))
 
         judged = zip(frames, self._in_batches(run, frames), strict=True)
         return [(logits - near.margin).clip(-CERTAIN, CERTAIN) for (_, near), logits in judged]
 
     def query(self, pair: Pair, where: Array) -> Array:
         """Logits of the first frame at [Q, 2] coordinates from -1 to 1, tempered as its mask is."""
-        with torch.inference_mode(), autocast(self.device, self.precision):
+        with inferring(self.device, self.precision):
             scene = self._relate([pair])
-            logits = self._decode(scene, self._upload([where, where]))[0].cpu().numpy()
-            dense = self._refine(scene)[0].cpu().numpy()
+            logits = download(self._decode(scene, self._upload([where, where]))[0])
+            dense = download(self._refine(scene)[0])
         last = np.array(dense.shape[::-1]) - 1
         x, y = np.minimum((where + 1) / 2 * (last + 1), last).astype(int).T
         return logits + (pair[2].temper(dense) - dense)[y, x]
@@ -177,13 +180,11 @@ class Runner:
         done: list[Out] = []
         while batch := items[len(done) : len(done) + self.largest_batch]:
             try:
-                with self.turn, torch.inference_mode(), autocast(self.device, self.precision):
+                with inferring(self.device, self.precision):
                     done += run(batch)
-            except torch.OutOfMemoryError as error:
+            except OutOfMemoryError:
                 if len(batch) == 1:
-                    raise MorseError(
-                        "out of GPU memory; lower --size or use --device cpu"
-                    ) from error
+                    raise
                 self.largest_batch = len(batch) // 2
         return done
 

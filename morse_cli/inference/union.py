@@ -8,10 +8,11 @@ import pickle
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import lru_cache, partial
 from itertools import groupby, pairwise
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from threading import Lock
 from typing import IO
 
@@ -19,6 +20,7 @@ import cv2
 import numpy as np
 
 from morse_cli.correspondence import Link, View, bridge, match, pull
+from morse_cli.errors import OutputError
 from morse_cli.frames import Array, Stamp
 from morse_cli.inference.caution import CERTAIN
 from morse_cli.inference.runner import Geometry, Runner
@@ -48,7 +50,9 @@ class Shot:
             picture = cv2.imencode(".jpg", scored.moment.rgb, [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
             # Rounded up, so that the union holds all of the window's mask.
             logits = zlib.compress(np.ceil(scored.logits * 12).astype(np.int8).tobytes(), 1)
-            pickle.dump((scored.moment.stamps, picture, logits), file)
+            with _spooling():
+                file.write(pickle.dumps((scored.moment.stamps, picture, logits)))
+                file.flush()
         if self.keys[-1] != len(self.offsets) - 1:
             self.keys.append(len(self.offsets) - 1)
             self.activity.append(0)
@@ -141,5 +145,21 @@ def unite(
         return shot
 
     for _, frames in groupby(stream, shot_of):
-        with TemporaryFile(prefix="morse-") as file:
+        with _spooling():
+            file = TemporaryFile(prefix="morse-")  # noqa: SIM115
+        try:
             yield from Shot(frames, file, runner).results(threads, cutoff)
+        finally:
+            with suppress(OSError):  # it would try again to write what did not fit
+                file.close()
+
+
+@contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"the temporary folder {gettempdir()} cannot hold the union's shot: "
+            f"{error.strerror}; set TMPDIR to another"
+        ) from error

@@ -1,6 +1,7 @@
 """Threads for a run. Whole jobs side by side beat threads within each small operation."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -12,7 +13,9 @@ import cv2
 Item = TypeVar("Item")
 Out = TypeVar("Out")
 
-CORES = min(cv2.getNumberOfCPUs(), int(os.environ.get("OMP_NUM_THREADS") or 32))
+# OpenMP takes a list, with a count for each level of nesting.
+_ASKED = re.match(r"\s*0*([1-9]\d*)", os.environ.get("OMP_NUM_THREADS", ""))
+CORES = min(cv2.getNumberOfCPUs(), int(_ASKED[1]) if _ASKED else 32)
 
 
 @contextmanager

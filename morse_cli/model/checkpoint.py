@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from morse_cli.errors import MorseError
 from morse_cli.model.config import BACKBONE, ModelConfig
 from morse_cli.model.network import Morse
-from morse_cli.weights import model_folder
+from morse_cli.weights import model_folder, remedy_for
 
 # Format 1 has no `scrutiny` in its config, nor has 2 a `consensus`. They read as without them.
 FORMAT_VERSION = 3
@@ -24,7 +24,9 @@ def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
         try:
             model.vit.load_dinov2(load_file(file))
         except (OSError, SafetensorError, KeyError, RuntimeError) as error:
-            raise MorseError(f"{file}: not the weights of {BACKBONE}") from error
+            raise MorseError(
+                f"{file}: damaged, or not the weights of {BACKBONE}{remedy_for(file.parent)}"
+            ) from error
     return model
 
 

@@ -1,19 +1,55 @@
-"""Which processor runs the network, and at what precision."""
+"""Which processor runs the network, at what precision, and one thread at a time if it is a GPU."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from threading import RLock
+
+import numpy as np
 import torch
+from torch import Tensor
 
-from morse_cli.errors import MorseError
+from morse_cli.errors import MorseError, MorseWarning
+from morse_cli.frames import Array
+
+# For the whole process: it bounds a GPU's memory, and two threads on MPS crash PyTorch.
+GPU_LOCK = RLock()
+
+
+class OutOfMemoryError(MorseError):
+    def __str__(self) -> str:
+        return "out of GPU memory; lower --size or use --device cpu"
 
 
 def choose_device(name: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, found in present.items() if found)
-    if not present[name]:
-        raise MorseError(f"--device {name}: PyTorch finds no such device here; use --device cpu")
     # cuDNN's attention plans anew for every shape, and the number of queries always differs.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    return torch.device(name)
+    if name == "cpu":
+        return torch.device(name)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch takes a page to say what we do below
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+        gpu = next(
+            (kind for kind, found in present.items() if found and name in (kind, "auto")), ""
+        )
+        fault = _fault_of(torch.device(gpu)) if gpu else "PyTorch finds no such device here"
+    if not fault:
+        return torch.device(gpu)
+    if name != "auto":
+        raise MorseError(f"--device {name}: {fault}; use --device cpu")
+    if gpu:
+        warnings.warn(f"{fault}; using the CPU", MorseWarning, stacklevel=2)
+    return torch.device("cpu")
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """PyTorch lists a card even if it was built with no kernels for it."""
+    try:
+        with GPU_LOCK:
+            ones = torch.ones(1, 1, 2, 2, device=device)
+            torch.conv2d(ones, ones).item()
+    except Exception as error:  # drivers fail in many ways
+        return f"this PyTorch cannot use the GPU ({next(iter(str(error).splitlines()), '')})"
+    return None
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:
@@ -33,3 +69,30 @@ def favours_integers(device: torch.device) -> bool:
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     reduced = precision != torch.float32
     return torch.autocast(device.type, precision if reduced else None, enabled=reduced)
+
+
+@contextmanager
+def exclusive(device: torch.device) -> Iterator[None]:
+    """Around all that touches the device. Cores work side by side."""
+    try:
+        with nullcontext() if device.type == "cpu" else GPU_LOCK:
+            yield
+    except RuntimeError as error:  # MPS has no class for it
+        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):
+            raise OutOfMemoryError from error
+        raise
+
+
+@contextmanager
+def inferring(device: torch.device, precision: torch.dtype) -> Iterator[None]:
+    with exclusive(device), torch.inference_mode(), autocast(device, precision):
+        yield
+
+
+def download(result: Tensor) -> Array:
+    """As float32. NaN is below every threshold, and would pass for "nothing moved"."""
+    values = result.float().cpu().numpy()
+    if not np.isfinite(values).all():
+        remedy = "check --weights" if result.device.type == "cpu" else "use --device cpu"
+        raise MorseError(f"the network's result is not a number (NaN); {remedy}")
+    return values

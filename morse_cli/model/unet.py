@@ -109,4 +109,5 @@ class UNet(nn.Module):
         for index, block in enumerate(self.joint):
             views = self.views if index % 2 else 1
             x = torch.cat(block(torch.cat(x.chunk(views), 1)).chunk(views, 1))
-        return to_level(x[:, 1:], size_hw), x[:, 0]
+        # On MPS a convolution misreads a view with gaps (pytorch#180984).
+        return to_level(x[:, 1:].contiguous(), size_hw), x[:, 0]

@@ -7,8 +7,8 @@ import torch
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.model.device import autocast, fastest_precision
-from morse_cli.weights import model_folder
+from morse_cli.model.device import download, exclusive, fastest_precision, inferring
+from morse_cli.weights import model_folder, remedy_for
 
 PICTURE_SIDE, MASK_SIDE = 1024, 256
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -33,19 +33,20 @@ class Sam:
             if report["missing_keys"]:
                 raise ValueError("weights are missing")
         except Exception as error:  # a foreign checkpoint fails in many ways
-            raise MorseError(f"{name}: not a SAM 2 checkpoint") from error
-        self.model, self.device = model.eval().to(device), device
+            raise MorseError(
+                f"{name}: damaged, or not a SAM 2 checkpoint{remedy_for(folder)}"
+            ) from error
+        with exclusive(device):
+            self.model, self.device = model.eval().to(device), device
         self.precision = fastest_precision(device)
 
-    @torch.inference_mode()
     def embed(self, rgb: Array) -> list[torch.Tensor]:
         """`rgb` is square, `PICTURE_SIDE` wide."""
-        picture = torch.from_numpy(rgb).to(self.device) / 255
-        picture = (picture - picture.new_tensor(_MEAN)) / picture.new_tensor(_SPREAD)
-        with autocast(self.device, self.precision):
+        with inferring(self.device, self.precision):
+            picture = torch.from_numpy(rgb).to(self.device) / 255
+            picture = (picture - picture.new_tensor(_MEAN)) / picture.new_tensor(_SPREAD)
             return self.model.get_image_embeddings(picture.permute(2, 0, 1)[None])
 
-    @torch.inference_mode()
     def propose(
         self, embedding: list[torch.Tensor], points: Array, boxes: Array | None
     ) -> tuple[Array, Array]:
@@ -58,14 +59,13 @@ class Sam:
             scaled = np.asarray(coordinates, np.float32) * (PICTURE_SIDE / MASK_SIDE)
             return torch.from_numpy(scaled)[None].to(self.device)
 
-        with autocast(self.device, self.precision):
+        with inferring(self.device, self.precision):
             result = self.model(
                 image_embeddings=embedding,
                 input_points=prompt(points + 0.5),
                 input_boxes=None if boxes is None else prompt(boxes),
             )
-        masks, ratings = (
-            part[0].flatten(0, 1).float().cpu().numpy()
-            for part in (result.pred_masks, result.iou_scores)
-        )
+            masks, ratings = (
+                download(part[0].flatten(0, 1)) for part in (result.pred_masks, result.iou_scores)
+            )
         return masks, ratings

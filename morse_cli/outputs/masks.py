@@ -1,8 +1,8 @@
 """Masks in each of their formats."""
 
 import json
+import re
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,71 +13,86 @@ from pycocotools import mask as coco
 
 from morse_cli.errors import OptionError
 from morse_cli.frames import Array, Frame, Mask, Stamp
+from morse_cli.inputs import HEIF_SUFFIXES
 from morse_cli.outputs import sinks, stills
 from morse_cli.outputs.matte import polarised, render
-from morse_cli.outputs.options import Format, Matte
-from morse_cli.outputs.staging import Destination, is_signed
+from morse_cli.outputs.options import Convention, Format, Matte, Preset
+from morse_cli.storage.ownership import Sequence
+from morse_cli.text import some_of
 from morse_cli.video import write
 from morse_cli.video.clip import Clip
-from morse_cli.video.images import ImageClip, as_stored
+from morse_cli.video.images import ImageClip
+from morse_cli.video.orientation import Orientation
 
 _ENCODINGS = {Format.MKV: write.MASK_MKV, Format.MP4: write.MASK_MP4}
 
 
-def folder_parts(clip: Clip, matte: Matte) -> list[str]:
-    """Photogrammetry from a video needs the frames too, in `images` beside `masks`."""
-    if not matte.convention.photogrammetry or isinstance(clip, ImageClip):
-        return [""]
-    return ["images"] if matte.convention.among_pictures else ["images", "masks"]
-
-
-def check_masks(clip: Clip, destination: Destination, kind: Format, matte: Matte) -> None:
-    if kind != Format.PNG:
-        destination.check_file()
-        return
-    if isinstance(clip, ImageClip) and matte.convention.among_pictures:
+def sequence_of(clip: Clip, convention: Convention) -> Sequence:
+    """The names that a folder of this clip's masks can hold."""
+    if isinstance(clip, ImageClip):
         spaced = next((file for file in clip.files if " " in file.name), None)
-        if spaced:
+        if spaced and convention.among_pictures:
             raise OptionError(f"{spaced}: OpenDroneMap ignores the mask of a name with a space")
-        # Masks may join the user's photographs, but replacing a sequence of ours would delete it.
-        if not is_signed(clip.files[0]):
-            destination = replace(destination, inputs=frozenset())
-    destination.check_folder(folder_parts(clip, matte))
+        names = {convention.mask_of(file) for file in clip.files}
+        return Sequence(names.__contains__, joins_pictures=convention.among_pictures)
+    folders, frame = _folders(clip, convention), Path("#.jpg")
+    names = {Path(folders[-1], convention.mask_of(frame)).as_posix()}
+    names |= {f"images/{frame}"} if "images" in folders else set()
+    pattern = "|".join(re.escape(name).replace(r"\#", r"\d{5,}") for name in names)
+    return Sequence(re.compile(pattern).fullmatch, folders)
 
 
-def write_masks(
-    clip: Clip, masks: Iterable[Mask], destination: Destination, kind: Format, matte: Matte
-) -> None:
+def _folders(clip: Clip, convention: Convention) -> tuple[str, ...]:
+    """Photogrammetry from a video needs the frames too, in `images` beside `masks`."""
+    if not convention.photogrammetry or isinstance(clip, ImageClip):
+        return ("",)
+    return ("images",) if convention.among_pictures else ("images", "masks")
+
+
+def preset_notes(clip: Clip, matte: Matte) -> list[str]:
+    """What the next tool will get wrong, whatever the masks are."""
+    files = clip.files if isinstance(clip, ImageClip) and matte.convention.margin else []
+    notes = []
+    if heif := [file for file in files if file.suffix.lower() in HEIF_SUFFIXES]:
+        notes.append(f"{matte.preset} may not read {some_of(heif)}; make JPEGs, and mask those")
+    if matte.preset == Preset.OPENSFM and not clip.damage:
+        turned = [file for n, file in enumerate(files) if clip.orientation_at(n) != Orientation()]
+        if turned:
+            notes.append(
+                f"OpenSfM's dense stage misplaces the masks of {some_of(turned)}; "
+                "for that stage, first turn the pictures upright"
+            )
+    return notes
+
+
+def write_masks(clip: Clip, masks: Iterable[Mask], path: Path, kind: Format, matte: Matte) -> None:
     def alpha(mask: Mask) -> Array:
         return polarised(render(mask, matte), matte)
 
-    def with_alpha(item: tuple[Mask, Frame]) -> tuple[Stamp, Array]:
-        rgba = cv2.cvtColor(item[1].rgb, cv2.COLOR_RGB2RGBA)
-        rgba[..., 3] = alpha(item[0])
-        return item[0].stamp, rgba
-
     if kind == Format.PNG:
-        _write_sequence(clip, masks, destination, matte)
+        _write_sequence(clip, masks, path, matte)
     elif kind == Format.JSONL:
-        sinks.to_lines(destination, masks, lambda mask: _rle_line(mask.stamp, alpha(mask)))
+        sinks.to_lines(path, masks, lambda mask: _rle_line(mask.stamp, alpha(mask)))
     elif kind == Format.MOV:
-        items = zip(masks, clip.frames(), strict=False)
-        sinks.to_video(destination, write.MATTE_MOV, clip, items, with_alpha)
+        writer = write.VideoWriter(path, write.MATTE_MOV, clip)
+        items = zip(masks, clip.originals(), strict=False)
+        sinks.to_writer(
+            writer, items, lambda i: writer.prepare_matte(i[0].stamp, i[1], alpha(i[0]))
+        )
     else:
-        sinks.to_video(destination, _ENCODINGS[kind], clip, masks, lambda m: (m.stamp, alpha(m)))
+        sinks.to_video(path, _ENCODINGS[kind], clip, masks, lambda m: (m.stamp, alpha(m)))
 
 
-def _write_sequence(
-    clip: Clip, masks: Iterable[Mask], destination: Destination, matte: Matte
-) -> None:
-    convention, parts = matte.convention, folder_parts(clip, matte)
+def _write_sequence(clip: Clip, masks: Iterable[Mask], folder: Path, matte: Matte) -> None:
+    convention, folders = matte.convention, _folders(clip, matte.convention)
+    as_stored = ("pictures" if isinstance(clip, ImageClip) else "video") in convention.unturned
 
     def encode(item: tuple[Mask, Frame | None]) -> dict[str, bytes]:
         mask, frame = item
         stamp, alpha = mask.stamp, polarised(render(mask, matte), matte)
         file = clip.files[stamp.index] if isinstance(clip, ImageClip) else Path(f"{stamp.name}.jpg")
-        if convention.photogrammetry and isinstance(clip, ImageClip):
-            alpha = as_stored(alpha, file)
+        if as_stored:
+            alpha = clip.orientation_at(stamp.index).inverse.apply(alpha)
         if matte.instances and mask.identities is not None:
             owners = cv2.resize(
                 mask.identities, alpha.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
@@ -85,13 +100,12 @@ def _write_sequence(
             data = stills.palette_png(owners & alpha)
         else:
             data = stills.palette_png(alpha & 1) if convention.palette else stills.png(alpha)
-        name = convention.name.format(stem=stamp.name, file=file.name)
         pictures = {f"images/{file}": stills.jpeg(frame.rgb)} if frame else {}
-        return pictures | {str(Path(parts[-1], name)): data}
+        return pictures | {str(Path(folders[-1], convention.mask_of(file))): data}
 
-    frames = clip.frames() if "images" in parts else None
+    frames = clip.frames() if "images" in folders else None
     items = ((mask, next(frames) if frames else None) for mask in masks)
-    sinks.to_folder(destination, parts, islice(items, 0, None, matte.every), encode)
+    sinks.to_folder(folder, islice(items, 0, None, matte.every), encode)
 
 
 def _rle_line(stamp: Stamp, alpha: Array) -> str:

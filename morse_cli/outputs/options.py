@@ -1,7 +1,9 @@
 """How results are shaped and where they go. Checked here, before anything heavy is imported."""
 
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -22,6 +24,13 @@ class Format(StrEnum):
 
 MASK_FORMATS = (Format.PNG, Format.MKV, Format.MP4, Format.MOV, Format.JSONL)
 OVERLAY_FORMATS = (Format.MP4, Format.MOV, Format.MKV, Format.WEBM, Format.GIF, Format.PNG)
+
+
+def default_out(inputs: Sequence[Path], word: str, kind: Format) -> str:
+    """In the working folder, and named after a lone input: `clip-masks/`, `clip-overlay.mp4`."""
+    first = Path(os.path.abspath(inputs[0]))
+    name = f"{first.name if first.is_dir() else first.stem}-{word}" if len(inputs) == 1 else word
+    return f"{name}/" if kind == Format.PNG else f"{name}.{kind}"
 
 
 def choose_format(
@@ -66,18 +75,23 @@ class Convention:
 
     name: str = "{stem}.png"
     margin: float = 0.0  # the default dilation, as a share of the diagonal
-    photogrammetry: bool = False  # movers are 0, and pixels keep their stored orientation
+    photogrammetry: bool = False  # movers are 0, and a video's frames are written too
     palette: bool = False
     among_pictures: bool = False
+    unturned: tuple[str, ...] = ()  # it reads these as stored: "pictures" or "video"
+
+    def mask_of(self, picture: Path) -> str:
+        return self.name.format(stem=picture.stem, file=picture.name)
 
 
+_SCAN = Convention(margin=0.015, photogrammetry=True, unturned=("pictures",))
 CONVENTIONS = {
     None: Convention(),
-    Preset.COLMAP: Convention("{file}.png", 0.015, photogrammetry=True),
-    Preset.NERFSTUDIO: Convention("{stem}.png", 0.015, photogrammetry=True),
-    Preset.OPENSFM: Convention("{file}.png", 0.015, photogrammetry=True),
-    Preset.ODM: Convention("{stem}_mask.png", 0.015, photogrammetry=True, among_pictures=True),
-    Preset.PROPAINTER: Convention(margin=0.008),
+    Preset.COLMAP: replace(_SCAN, name="{file}.png"),
+    Preset.NERFSTUDIO: _SCAN,
+    Preset.OPENSFM: replace(_SCAN, name="{file}.png", unturned=()),
+    Preset.ODM: replace(_SCAN, name="{stem}_mask.png", among_pictures=True),
+    Preset.PROPAINTER: Convention(margin=0.008, unturned=("video",)),
     Preset.DAVIS: Convention(palette=True),
 }
 

@@ -1,6 +1,7 @@
 """Drawing a mask on its frame."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from morse_cli.frames import Array, Frame, Stamp
 from morse_cli.outputs import sinks, stills
 from morse_cli.outputs.options import Format, Look, Style
-from morse_cli.outputs.staging import Destination
 from morse_cli.video import write
 from morse_cli.video.clip import Clip
 
@@ -57,9 +57,7 @@ def draw(rgb: Array, alpha: Array, look: Look) -> Array:
     return np.hstack([rgb, drawn]) if look.style == Style.SIDE_BY_SIDE else drawn
 
 
-def write_overlay(
-    clip: Clip, items: Iterable[Item], destination: Destination, kind: Format, look: Look
-) -> None:
+def write_overlay(clip: Clip, items: Iterable[Item], path: Path, kind: Format, look: Look) -> None:
     def drawn(item: Item) -> tuple[Stamp, Array]:
         return item[0].stamp, draw(item[0].rgb, item[1](), look)
 
@@ -67,7 +65,7 @@ def write_overlay(
         return {f"{item[0].stamp.name}.png": stills.png(drawn(item)[1])}
 
     if kind == Format.PNG:
-        sinks.to_folder(destination, [""], items, encoded)
+        sinks.to_folder(path, items, encoded)
     else:
         encodings = _TRANSPARENT if look.style == Style.CUTOUT else _OPAQUE
-        sinks.to_video(destination, encodings[kind], clip, items, drawn)
+        sinks.to_video(path, encodings[kind], clip, items, drawn)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from pycocotools import mask as coco
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array, Stamp, check_size
 from morse_cli.inputs import IMAGE_SUFFIXES, files_in
-from morse_cli.video.images import read_matte
+from morse_cli.storage.ownership import is_signed
 from morse_cli.video.read import VideoClip
+from morse_cli.video.stills import read_matte
 
 _SAME_TIME = Fraction(2, 1000)
 
@@ -31,7 +33,10 @@ def saved_masks(path: Path) -> Callable[[Stamp], Array]:
     def mask_of(stamp: Stamp) -> Array:
         alpha = find(stamp)
         if alpha is None:
-            raise MorseError(f"{path}: has no mask for frame {stamp.name}")
+            raise MorseError(
+                f"{path}: has no mask for frame {stamp.name}; "
+                "for the masks of an excerpt, give the same --start and --end"
+            )
         if alpha.shape != stamp.size_hw:
             sizes = ["{1}x{0}".format(*size) for size in (alpha.shape, stamp.size_hw)]
             raise MorseError(f"{path}: its masks are {sizes[0]}, but the frames are {sizes[1]}")
@@ -42,7 +47,19 @@ def saved_masks(path: Path) -> Callable[[Stamp], Array]:
 
 def _by_name(folder: Path) -> Callable[[Stamp], Array | None]:
     files = {file.stem: file for file in files_in(folder, IMAGE_SUFFIXES)}
-    return lambda stamp: read_matte(files[stamp.name]) if stamp.name in files else None
+
+    @cache
+    def zeros_and_ones() -> bool:
+        """Other tools write 1 for moving. In a soft mask, 1 is all but still."""
+        return all(not is_signed(file) and read_matte(file).max() <= 1 for file in files.values())
+
+    def find(stamp: Stamp) -> Array | None:
+        if stamp.name not in files:
+            return None
+        levels = read_matte(files[stamp.name])
+        return levels * np.uint8(255) if levels.max() == 1 and zeros_and_ones() else levels
+
+    return find
 
 
 def _by_time(path: Path) -> Callable[[Stamp], Array | None]:

@@ -1,4 +1,4 @@
-"""Pictures as the bytes of a PNG or JPEG file, signed so that morse knows its own sequences."""
+"""Pictures as the bytes of a PNG or JPEG file, tagged as part of one of our sequences."""
 
 import io
 import struct
@@ -9,7 +9,7 @@ import cv2
 from PIL import Image
 
 from morse_cli.frames import Array
-from morse_cli.outputs.staging import SIGNATURE
+from morse_cli.storage.ownership import SIGNATURE
 
 # Golden-ratio steps keep successive objects far apart in hue.
 PALETTE = [0, 0, 0] + [

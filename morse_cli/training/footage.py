@@ -15,7 +15,7 @@ from morse_cli.frames import Array, Size, resize
 from morse_cli.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.rendering.props import Props, log_uniform, with_alpha
 from morse_cli.training.recipe import Recipe
-from morse_cli.video.images import read_mask
+from morse_cli.video.stills import read_mask
 
 LONG_SIDE = 854
 STILLS_EVERY = 12

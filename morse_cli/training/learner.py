@@ -16,7 +16,7 @@ from morse_cli.model.config import ModelConfig
 from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.layers import narrow_weights
 from morse_cli.model.network import Morse
-from morse_cli.outputs.staging import Destination, write_whole
+from morse_cli.storage.ownership import Destination, write_whole
 from morse_cli.training.courses import course_of
 from morse_cli.training.recipe import Recipe
 

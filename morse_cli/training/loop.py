@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -15,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
-from morse_cli.outputs.staging import check_writable
+from morse_cli.storage.staging import Staging, check_writable
 from morse_cli.training.footage import Footage
 from morse_cli.training.learner import Batch, Learner
 from morse_cli.training.recipe import Recipe
@@ -98,22 +99,23 @@ def train(
     check_writable(out)
     if workers is None:
         workers = max(0, cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
-    learner = Learner(recipe, device, backbone)
-    if (out / "state.pt").exists():
-        learner.resume(out / "state.pt")
-    elif (out / "morse.safetensors").exists():
-        raise OutputError(f"{out}: already holds weights; choose another --out")
-    footage, saved = Footage(data, recipe), monotonic()
-    if learner.step < recipe.steps:
-        for batch in batches(learner, footage, workers):
-            losses = learner.learn(batch)
-            if leads and monotonic() - saved > SAVE_SECONDS:
-                learner.save(out)
-                saved = monotonic()
-            if leads:
-                yield Step(learner.step, losses)
-    if leads:
-        learner.save(out)
+    with Staging(out).held() if leads else nullcontext():
+        learner = Learner(recipe, device, backbone)
+        if (out / "state.pt").exists():
+            learner.resume(out / "state.pt")
+        elif (out / "morse.safetensors").exists():
+            raise OutputError(f"{out}: already holds weights; choose another --out")
+        footage, saved = Footage(data, recipe), monotonic()
+        if learner.step < recipe.steps:
+            for batch in batches(learner, footage, workers):
+                losses = learner.learn(batch)
+                if leads and monotonic() - saved > SAVE_SECONDS:
+                    learner.save(out)
+                    saved = monotonic()
+                if leads:
+                    yield Step(learner.step, losses)
+        if leads:
+            learner.save(out)
     if dist.is_initialized():
         dist.destroy_process_group()
 

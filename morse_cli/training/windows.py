@@ -101,7 +101,9 @@ def by_shape(samples: list[WindowSample]) -> list[WindowSample]:
 
 
 def hear(model: Morse, batches: list[WindowSample]) -> Heard:
-    return Heard._make(map(torch.cat, zip(*(_hear(model, b) for b in batches), strict=True)))
+    heard = [_hear(model, batch) for batch in batches]
+    with torch.autocast(model.imagenet.device.type, enabled=False):  # bf16's cannot join fp16
+        return Heard._make(map(torch.cat, zip(*heard, strict=True)))
 
 
 @torch.no_grad()

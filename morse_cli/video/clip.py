@@ -1,14 +1,25 @@
 """A clip: frames in order, from a video file or a folder of pictures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from typing import ClassVar
+
+import av
 
 from morse_cli.errors import DamagedInputError
 from morse_cli.frames import Frame, Size
 from morse_cli.spans import Span
+from morse_cli.video.orientation import Orientation
+
+# The size to read frames at: one for all, one for each frame's own size, or as they are shown.
+Scale = Size | Callable[[Size], Size] | None
+
+
+def scaled(size_hw: Size, scale: Scale) -> Size:
+    return scale(size_hw) if callable(scale) else scale or size_hw
 
 
 @dataclass
@@ -24,11 +35,27 @@ class Clip(ABC):
     length: int | None = None  # frames in the whole clip: an estimate, for progress and names
     timecode: str | None = None
     has_sound: bool = False
+    orientation: Orientation = field(default_factory=Orientation)  # of `originals`
     damage: str | None = None  # set while reading
+    failure: Exception | None = None  # likewise: what stopped the source
+
+    may_block: ClassVar[bool] = False  # the next frame might never come
 
     @abstractmethod
-    def frames(self, size_hw: Size | None = None) -> Iterator[Frame]:
-        """Upright frames at `size_hw`, or as a player shows them. Each call starts afresh."""
+    def frames(self, scale: Scale = None) -> Iterator[Frame]:
+        """Upright frames. Each call starts afresh."""
+
+    def originals(self) -> Iterator[av.VideoFrame]:
+        """The same frames in their own depth and colours, and not yet turned."""
+        return (av.VideoFrame.from_ndarray(frame.rgb, "rgb24") for frame in self.frames())
+
+    def orientation_at(self, index: int) -> Orientation:
+        """From a frame as its file stores it, to upright."""
+        return self.orientation
+
+    def notes(self, with_sound: bool = False) -> list[str]:
+        """What the source holds that is not used. Complete once it has been read."""
+        return []
 
     def started(self, index: int, time: Fraction) -> bool:
         return self.start is None or self.start.reached(index, time - self.origin, self.rate)
@@ -45,5 +72,7 @@ class Clip(ABC):
         return len(range(self.length)[first:last]) if self.length else None
 
     def raise_if_damaged(self) -> None:
+        if self.failure:
+            raise self.failure
         if self.damage:
             raise DamagedInputError(f"{self.path}: {self.damage}")

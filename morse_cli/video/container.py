@@ -11,7 +11,7 @@ from morse_cli.frames import MAX_PIXELS
 # Playlists and scripts, which could open other files or URLs, are not among these.
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,gif,apng,mxf,dv,nut,ivf,obu,"
-    "h264,hevc,m4v,mjpeg,yuv4mpegpipe,rm,dhav,wtv"
+    "h264,hevc,m4v,mjpeg,jpeg_pipe,yuv4mpegpipe,rm,dhav,wtv"
 )
 PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS)}
 
@@ -33,9 +33,13 @@ def open_input(path: Path) -> InputContainer:
         raise MorseError(f"{path}: not a video, or cut off before its index") from error
 
 
-def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
+def moving_pictures(container: InputContainer) -> list[av.VideoStream]:
     cover_art = av.stream.Disposition.attached_pic
-    streams = [s for s in container.streams.video if not s.disposition & cover_art]
+    return [stream for stream in container.streams.video if not stream.disposition & cover_art]
+
+
+def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
+    streams = moving_pictures(container)
     if not streams:
         raise MorseError(f"{path}: has no video stream")
     best = container.streams.best("video")

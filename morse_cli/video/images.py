@@ -1,78 +1,59 @@
-"""Still pictures, alone or as a clip."""
+"""A folder of pictures as a clip."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 from morse_cli.errors import MorseError
-from morse_cli.frames import Array, Frame, Size, Stamp, check_size, resize
-from morse_cli.video.clip import Clip
+from morse_cli.frames import Array, Frame, Stamp, resize
+from morse_cli.text import some_of
+from morse_cli.video import stills
+from morse_cli.video.clip import Clip, Scale, scaled
+from morse_cli.video.orientation import Orientation
 
-Image.MAX_IMAGE_PIXELS = None  # `check_size` sets the limit, with a clearer message
-_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "PPM", "AVIF")
-_TO_STORED = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
-
-
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    try:
-        # Given a name, Pillow maps the file into memory, and scrambles a turned TIFF.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            check_size(path, (image.height, image.width))
-            yield image
-    except FileNotFoundError as error:
-        raise MorseError(f"{path}: no such file") from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise MorseError(f"{path}: not a readable picture") from error
-
-
-def exif_orientation(image: Image.Image) -> int:
-    return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-
-
-def read_image(path: Path, size_hw: Size | None = None) -> tuple[Array, Size]:
-    """Upright 8-bit RGB, at `size_hw` if given, and the picture's own upright size."""
-    with open_image(path) as stored:
-        width, height = stored.size
-        if stored.format != "TIFF" and exif_orientation(stored) > 4:  # Pillow turns TIFF itself
-            width, height = height, width
-        if size_hw:
-            stored.draft("RGB", (2 * max(size_hw),) * 2)  # JPEG can decode straight to less
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith(("I", "F")):
-            scale = 255 if image.mode == "F" else 1 / 257
-            image = Image.fromarray((np.array(image) * scale).round().clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            # Colour under transparent pixels is arbitrary, and a viewer does not show it.
-            black = Image.new("RGBA", image.size, "black")
-            image = Image.alpha_composite(black, image.convert("RGBA"))
-        rgb = np.array(image.convert("RGB"))
-    return resize(rgb, size_hw or (height, width)), (height, width)
+_PROBED = 8  # pictures from which a deep clip's white is judged
 
 
 @dataclass
 class ImageClip(Clip):
     files: list[Path] = field(default_factory=list)
+    white: int = 0  # one level for all deep pictures, so that a dark one is not a step in exposure
+    paged: set[Path] = field(default_factory=set)
 
-    def probe(self) -> "ImageClip":
-        self.length = len(self.files)
+    def probe(self, fps: Fraction | None) -> "ImageClip":
+        self.rate, self.length = fps or self.rate, len(self.files)
         self.time_base = 1 / self.rate
-        self.size_hw = read_image(self.files[0], (8, 8))[1]
+        with stills.open_image(self.files[0]) as image:
+            self.size_hw = stills.upright_size(image)
+            deep = stills.decode(image, self.files[0], (8, 8)).dtype != np.uint8
+        if deep:
+            some = ImageClip(self.path, files=self.files[:: -(-self.length // _PROBED)])
+            self.white = max(stills.white_of(levels) for _, levels in some._decoded(None))
         return self
 
-    def frames(self, size_hw: Size | None = None) -> Iterator[Frame]:
+    def frames(self, scale: Scale = None) -> Iterator[Frame]:
+        for stamp, levels in self._decoded(scale):
+            rgb = stills.to_8_bits(levels, self.white)
+            yield Frame(stamp, resize(rgb, scaled(stamp.size_hw, scale)))
+
+    def originals(self) -> Iterator[av.VideoFrame]:
+        for _, levels in self._decoded(None):
+            layout = "rgb24" if levels.dtype == np.uint8 else "rgb48le"
+            yield av.VideoFrame.from_ndarray(levels, layout)
+
+    def orientation_at(self, index: int) -> Orientation:
+        with stills.open_image(self.files[index]) as image:
+            return stills.orientation_of(image)
+
+    def notes(self, with_sound: bool = False) -> list[str]:
+        pages = f"not used: all but the first picture in {some_of(sorted(self.paged))}"
+        return [pages] if self.paged else []
+
+    def _decoded(self, scale: Scale) -> Iterator[tuple[Stamp, Array]]:
         unreadable = []
         for index, file in enumerate(self.files):
             time = index / self.rate
@@ -81,28 +62,13 @@ class ImageClip(Clip):
             if not self.started(index, time):
                 continue
             try:
-                rgb, own_size = read_image(file, size_hw)
+                with stills.open_image(file) as image:
+                    size_hw = stills.upright_size(image)
+                    if stills.further_pages(image):
+                        self.paged.add(file)
+                    levels = stills.decode(image, file, scale and scaled(size_hw, scale))
             except MorseError:
                 unreadable.append(file.name)
-                self.damage = f"left out {len(unreadable)} unreadable, starting at {unreadable[0]}"
+                self.damage = f"left out {len(unreadable)} unreadable: {some_of(unreadable)}"
                 continue
-            yield Frame(Stamp(index, time, file.stem, own_size), rgb)
-
-
-def read_matte(path: Path) -> Array:
-    """[H, W] uint8 with 255 for moving, from 0 and 255, 0 and 1, palette indices or soft levels."""
-    with open_image(path) as image:
-        levels = np.array(image if image.mode == "P" else image.convert("L"))
-        numbered = image.mode == "P" or levels.max() == 1
-    return (levels > 0).view(np.uint8) * np.uint8(255) if numbered else levels
-
-
-def read_mask(path: Path) -> Array:
-    return read_matte(path) > 127
-
-
-def as_stored(upright: Array, path: Path) -> Array:
-    """Turn a mask back to the way that the picture at `path` stores its pixels."""
-    with open_image(path) as image:
-        turn = _TO_STORED.get(exif_orientation(image))
-    return upright if turn is None else np.array(Image.fromarray(upright).transpose(turn))
+            yield Stamp(index, time, file.stem, size_hw), levels

@@ -1,5 +1,6 @@
 """Video files as clips: every frame that a player shows, with its number and time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -9,19 +10,23 @@ import av
 from av.container import InputContainer
 
 from morse_cli.errors import MorseError
-from morse_cli.frames import Array, Frame, Size, Stamp, check_size
-from morse_cli.video.clip import Clip
-from morse_cli.video.container import PIXEL_LIMIT, open_input, video_stream
-from morse_cli.video.picture import Developer, Orientation, shown_size
+from morse_cli.frames import Array, Frame, Stamp, check_size
+from morse_cli.video.clip import Clip, Scale, scaled
+from morse_cli.video.container import PIXEL_LIMIT, moving_pictures, open_input, video_stream
+from morse_cli.video.orientation import Orientation
+from morse_cli.video.picture import FrameConverter, shown_size
 
 _INDEXED = ("mov", "matroska")  # these hold one timed packet for each frame, and a true duration
+_USUAL_RATE = Fraction(25)
 
 
 @dataclass
 class VideoClip(Clip):
-    orientation: Orientation = field(default_factory=Orientation)
+    retimed: bool = False  # frames are one step of `rate` apart, whatever FFmpeg makes up
+    remarks: list[str] = field(default_factory=list)
+    spare_tracks: list[str] = field(default_factory=list)  # sound and subtitles beyond the first
 
-    def probe(self) -> "VideoClip":
+    def probe(self, fps: Fraction | None = None) -> "VideoClip":
         with open_input(self.path) as container:
             stream = video_stream(container, self.path)
             check_size(self.path, (stream.codec_context.height, stream.codec_context.width))
@@ -31,23 +36,63 @@ class VideoClip(Clip):
             self.orientation = Orientation.of(first)
             self.size_hw = shown_size(first, _exact(stream.sample_aspect_ratio))
             check_size(self.path, self.size_hw)
-            self.rate = _nominal_rate(stream)
-            self.time_base = _exact(stream.time_base) or 1 / self.rate
-            self.origin = Fraction(container.start_time or 0, av.time_base)
-            self.timecode = stream.metadata.get("timecode")
-            self.has_sound = any(sound.codec_context for sound in container.streams.audio)
+            self._set_clock(container, stream, fps)
+            self._list_streams(container, stream)
+            self.timecode = _timecode(container, stream)
             seconds = Fraction(container.duration or 0, av.time_base)
             self.length = stream.frames or round(seconds * self.rate) or None
         return self
 
-    def frames(self, size_hw: Size | None = None) -> Iterator[Frame]:
-        develop = Developer(self.orientation, size_hw or self.size_hw)
+    def _set_clock(
+        self, container: InputContainer, stream: av.VideoStream, fps: Fraction | None
+    ) -> None:
+        raw = container.format.flags & av.format.Flags.no_timestamps.value
+        if raw or container.format.name == "jpeg_pipe":
+            stated = _exact(stream.codec_context.framerate)
+            stated = stated if stated and stated <= 1000 else None
+            self.rate, self.retimed = fps or stated or _USUAL_RATE, bool(fps)
+            if not fps and not stated:
+                self.remarks.append(f"states no frame rate, so {self.rate} is used; see --fps")
+        else:
+            self.rate = _nominal_rate(stream)
+            if fps and abs(fps / self.rate - 1) > 0.01:
+                self.remarks.append("has a clock of its own, so --fps is not used")
+        self.time_base = (not self.retimed and _exact(stream.time_base)) or 1 / self.rate
+        self.origin = Fraction(container.start_time or 0, av.time_base)
+
+    def _list_streams(self, container: InputContainer, used: av.VideoStream) -> None:
+        self.remarks += [
+            f"video stream {other.index} is not used, only stream {used.index}; "
+            f"`ffmpeg -i IN -map 0:{other.index} -c copy OUT` gives it a file of its own"
+            for other in moving_pictures(container)
+            if other.index != used.index
+        ]
+        sound = next((s for s in container.streams.audio if s.codec_context), None)
+        self.has_sound = sound is not None
+        self.spare_tracks = [
+            f"{other.type} stream {other.index} is left out"
+            for other in (*container.streams.audio, *container.streams.subtitles)
+            if other is not sound
+        ]
+
+    def notes(self, with_sound: bool = False) -> list[str]:
+        return [f"{self.path}: {note}" for note in self.remarks + self.spare_tracks * with_sound]
+
+    def frames(self, scale: Scale = None) -> Iterator[Frame]:
+        convert = FrameConverter(self.orientation, scaled(self.size_hw, scale))
         digits = max(5, len(str((self.length or 1) - 1)))
+        for index, time, frame in self._in_range():
+            yield Frame(Stamp(index, time, f"{index:0{digits}}", self.size_hw), convert(frame))
+
+    def originals(self) -> Iterator[av.VideoFrame]:
+        return (frame for _, _, frame in self._in_range())
+
+    def _in_range(self) -> Iterator[tuple[int, Fraction, av.VideoFrame]]:
         for index, time, frame in self._timed():
             if self.ended(index, time):
                 return
             if self.started(index, time):
-                yield Frame(Stamp(index, time, f"{index:0{digits}}", self.size_hw), develop(frame))
+                yield index, time, frame
 
     def mattes(self) -> Iterator[tuple[Fraction, Array]]:
         """A mask video's times and [H, W] uint8 masks: its alpha if it has one, or its grey."""
@@ -73,7 +118,8 @@ class VideoClip(Clip):
                     continue
                 index += 1 if time is not None else 1 + sum(t < (frame.pts or 0) for t in skipped)
                 expected = self.origin if time is None else time + 1 / self.rate
-                stated = expected if frame.pts is None else frame.pts * self.time_base + shift
+                pts = None if self.retimed else frame.pts
+                stated = expected if pts is None else pts * self.time_base + shift
                 if time is not None and stated <= time:
                     # Joined recordings restart their clock; ours only runs forward.
                     if time - stated > 4 / self.rate:
@@ -159,7 +205,7 @@ class _Reach:
         return kind in ("matroska", "flv", "mxf") and self.end + slack < stated
 
 
-def _exact(ratio: av.AVRational) -> Fraction | None:
+def _exact(ratio: av.AVRational | None) -> Fraction | None:
     """FFmpeg gives zero for what a file does not state."""
     return Fraction(ratio.num, ratio.den) if ratio else None
 
@@ -174,4 +220,13 @@ def _nominal_rate(stream: av.VideoStream) -> Fraction:
     # The average drifts from 30000/1001 with rounded timestamps; the guess can count fields.
     if guessed and average and abs(guessed / average - 1) < 0.02:
         return guessed
-    return average or guessed or Fraction(25)
+    return average or guessed or _USUAL_RATE
+
+
+def _timecode(container: InputContainer, stream: av.VideoStream) -> str | None:
+    """QuickTime tags a stream with it, MXF the file, and Matroska either, in capitals."""
+    for tags in (stream.metadata, container.metadata, *(s.metadata for s in container.streams)):
+        for key, value in tags.items():
+            if key.lower() == "timecode" and re.fullmatch(r"(\d\d:){2}\d\d[:;.]\d{2,3}", value):
+                return value.replace(".", ";")
+    return None

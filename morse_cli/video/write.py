@@ -14,7 +14,9 @@ from PIL import Image
 
 from morse_cli.errors import OutputError
 from morse_cli.frames import Array, Size, Stamp, resize
+from morse_cli.video import prores
 from morse_cli.video.clip import Clip
+from morse_cli.video.colour import BT709
 from morse_cli.video.sound import Soundtrack
 
 
@@ -27,8 +29,13 @@ class Encoding:
     sound: str | None = None  # the codec for sound that cannot be copied; None leaves sound out
     for_watching: bool = True  # an excerpt then starts at zero, not at the source's time
 
+    @property
+    def pads(self) -> bool:
+        """Browsers, phones and QuickTime play only 4:2:0, which needs even sides."""
+        return self.codec == "libx264" and self.for_watching and self.container != "matroska"
+
     def for_size(self, size_hw: Size) -> "Encoding":
-        if self.codec == "libx264" and (size_hw[0] % 2 or size_hw[1] % 2):
+        if self.codec == "libx264" and not self.pads and (size_hw[0] % 2 or size_hw[1] % 2):
             return replace(self, pixels="yuv444p")  # halved colour has even sides only
         if self.codec == "prores_aw" and size_hw[1] % 2:
             return replace(self, codec="prores_ks")  # a third as fast, but takes odd widths
@@ -45,7 +52,7 @@ MOV, MKV = replace(MP4, container="mov"), replace(MP4, container="matroska")
 WEBM = Encoding("webm", "libvpx-vp9", "yuv420p", _VP9, "libopus")
 GIF = Encoding("gif", "gif", "pal8")
 # Profile 4 is ProRes 4444.
-CUTOUT_MOV = Encoding("mov", "prores_aw", "yuva444p10le", {"profile": "4"}, "aac")
+CUTOUT_MOV = Encoding("mov", "prores_aw", prores.PIXELS, {"profile": "4"}, "aac")
 CUTOUT_MKV = Encoding("matroska", "ffv1", "bgra", _FFV1, "aac")
 CUTOUT_WEBM = replace(WEBM, pixels="yuva420p")
 MATTE_MOV = replace(CUTOUT_MOV, sound=None, for_watching=False)
@@ -55,7 +62,9 @@ MASK_MP4 = Encoding("mp4", "libx264", "yuv420p", _X264 | {"qp": "4"}, for_watchi
 # Video levels, with black and white set a little past their limits. Readers clip H.264's
 # ringing away, so 0 and 255 come back exactly without the lossless profile that few tools take.
 _MASK_LEVELS = np.array([8, *np.linspace(16, 235, 256)[1:-1].round(), 243], np.uint8)
-_BT709 = 1
+_GIF_LEAST_DELAY = 2  # hundredths of a second; viewers show a shorter one as 10
+
+Prepared = tuple[Stamp, av.VideoFrame]
 
 
 class VideoWriter(ExitStack):
@@ -77,13 +86,18 @@ class VideoWriter(ExitStack):
         self.zero = Fraction(0)
         self.times: deque[int] = deque()  # of the frames that the encoder has yet to give back
         self.held: av.VideoFrame | None = None
+        self.least_step = _GIF_LEAST_DELAY if encoding is GIF else 1
+        self.end = Fraction(0)  # of the latest frame, on the output's clock
 
-    def prepare(self, stamp: Stamp, picture: Array) -> av.VideoFrame:
+    def prepare(self, stamp: Stamp, picture: Array) -> Prepared:
         """Convert grey, RGB or RGBA for the encoder. Safe to call from any thread."""
         # In a folder of mixed sizes, the first picture sets the video's.
         height, width = self.clip.size_hw
         picture = resize(picture, (height, width * picture.shape[1] // stamp.size_hw[1]))
         pixels = self.encoding.pixels
+        below, beside = (side % 2 for side in picture.shape[:2])
+        if self.encoding.pads and (below or beside):
+            picture = np.pad(picture, ((0, below), (0, beside), (0, 0)), "edge")
         if pixels == "pal8":
             frame = _paletted(picture)
         elif picture.ndim == 2 and pixels != "gray":
@@ -102,22 +116,31 @@ class VideoWriter(ExitStack):
                     interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,
                     threads=1,
                 )
-        frame.pts, frame.time_base = round(stamp.time / self.time_base), self.time_base
-        return frame
+        if pixels.startswith("yuv"):
+            frame.colorspace = frame.color_primaries = frame.color_trc = BT709
+        return stamp, frame
 
-    def write(self, frame: av.VideoFrame) -> None:
-        stream = self.stream or self._begin(frame)
-        pts = (frame.pts or 0) - round(self.zero / self.time_base)
+    def prepare_matte(self, stamp: Stamp, original: av.VideoFrame, alpha: Array) -> Prepared:
+        return stamp, prores.with_alpha(original, self.clip.orientation, self.clip.size_hw, alpha)
+
+    def write(self, prepared: Prepared) -> None:
+        stamp, frame = prepared
+        stream = self.stream or self._begin(stamp, frame)
+        pts = round(stamp.time / self.time_base) - round(self.zero / self.time_base)
+        self.end = stamp.time - self.zero + 1 / self.clip.rate
         if self.held is not None:
-            pts = max(pts, (self.held.pts or 0) + 1)
-        frame.pts = pts
+            earliest = self.times[-1] + self.least_step
+            if pts < earliest and self.encoding is GIF:
+                return  # showing every frame would slow the clip down
+            pts = max(pts, earliest)
+        frame.pts, frame.time_base = pts, self.time_base
         self.times.append(pts)
         # One frame is held back, since its duration is known only from the next.
         if self.held is not None:
             self._encode(stream, self.held)
         self.held = frame
 
-    def _begin(self, frame: av.VideoFrame) -> av.VideoStream:
+    def _begin(self, stamp: Stamp, frame: av.VideoFrame) -> av.VideoStream:
         clip, encoding = self.clip, self.encoding
         stream = self.container.add_stream(encoding.codec, clip.rate, dict(encoding.options))
         assert isinstance(stream, av.VideoStream)
@@ -127,12 +150,14 @@ class VideoWriter(ExitStack):
         codec.pix_fmt = encoding.pixels
         codec.color_range = ColorRange.JPEG
         if encoding.pixels.startswith("yuv"):
-            codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
-            codec.color_range = ColorRange.MPEG
+            codec.colorspace, codec.color_range = frame.colorspace, ColorRange.MPEG
+            codec.color_primaries, codec.color_trc = frame.color_primaries, frame.color_trc
         if encoding is GIF or (encoding.for_watching and clip.start):
-            self.zero = (frame.pts or 0) * self.time_base
-        if clip.timecode and not clip.start and encoding.container == "mov":
-            stream.metadata["timecode"] = clip.timecode
+            self.zero = stamp.time
+        if clip.timecode and encoding.container == "mov":
+            stream.metadata["timecode"] = prores.timecode_after(
+                clip.timecode, stamp.index, clip.rate
+            )
         if encoding.sound and clip.has_sound:
             self.sound = self.enter_context(
                 Soundtrack(clip, self.container, encoding.sound, self.zero)
@@ -150,7 +175,9 @@ class VideoWriter(ExitStack):
 
     def _finish(self, failure: object, *_: object) -> None:
         if failure is None and self.stream:
-            self.times.append(self.times[-1] + max(1, round(1 / self.clip.rate / self.time_base)))
+            self.times.append(
+                max(self.times[-1] + self.least_step, round(self.end / self.time_base))
+            )
             self._encode(self.stream, self.held)
             self._encode(self.stream, None)
             if self.sound:
