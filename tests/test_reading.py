@@ -72,12 +72,30 @@ def test_hdr_is_tone_mapped(tmp_path, transfer, levels):
     def tag(stream):
         stream.codec_context.color_trc, stream.codec_context.color_primaries = transfer, 9
 
-    bands = [np.full((64, 32, 3), np.multiply(level, 255).round(), np.uint8) for level in levels]
-    path = encode(tmp_path / "a.mkv", [np.hstack(bands)] * 2, pixels="yuv420p10le", prepare=tag)
-    white, grey, highlight, red = read(path)[0].rgb[32, 16::32].astype(int)
-    assert 235 < white.min() <= white.max() < highlight.min()
-    assert grey == pytest.approx([108] * 3, abs=5)
-    assert red[0] > 220 and red[1:].max() < 50
+    def shown(name, *frames):
+        pictures = [
+            np.hstack(
+                [np.full((64, 32, 3), np.multiply(level, 255).round(), np.uint8) for level in bands]
+            )
+            for bands in frames
+        ]
+        path = encode(
+            tmp_path / name,
+            pictures,
+            pixels="yuv420p10le",
+            prepare=tag,
+            options={"g": "1", "crf": "5"},
+        )
+        return read(path)[-1].rgb[32, 16::32].astype(int)
+
+    white, grey, highlight, red = levels
+    plain = shown("plain.mkv", [white, grey, red])
+    assert plain[0].min() > 240
+    assert plain[1] == pytest.approx([108] * 3, abs=5)
+    assert plain[2][0] > 220 and plain[2][1:].max() < 50
+    glaring = shown("glaring.mkv", *[[grey] * 3] * 6, *[[white, grey, highlight]] * 6)
+    assert 200 < glaring[0].min() < glaring[2].min() - 15
+    assert np.array_equal(glaring[1], plain[1])
 
 
 def test_a_wide_gamut_is_converted_and_not_relabelled(tmp_path):

@@ -89,7 +89,7 @@ def test_outputs_and_inputs_are_not_overwritten(morse, red_model, clip, tmp_path
 def test_overwrite_deletes_only_what_morse_wrote(morse, red_model, clip, tmp_path):
     morse("segment", clip, "--out", "m")
     save_pictures(tmp_path / "m", ["00099.png", "mine.png"])
-    assert morse("segment", clip, "--out", "m", "--end", "2", "--overwrite").code == 0
+    assert morse("segment", clip, "--out", "m", "--end", "2", "--overwrite").refused(0, "00099")
     assert sorted(tree(tmp_path / "m")) == ["00000.png", "00001.png", "00099.png", "mine.png"]
 
 

@@ -145,7 +145,7 @@ class Task:
 
 
 def _kept(changed: list[Path]) -> list[str]:
-    return [f"kept, as changed after morse wrote it: {some_of(changed)}"] if changed else []
+    return [f"kept, since it is not as morse wrote it: {some_of(changed)}"] if changed else []
 
 
 Results = list[tuple[Task, Outcome]]

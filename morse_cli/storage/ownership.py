@@ -71,7 +71,7 @@ class Claim(ExitStack):
         self.sequence: Sequence | None = None
         self.staging = Staging(destination.path, destination.share)
         self.run: Record | None = None
-        self.kept: set[str] = set()  # edited files of an output that is only being completed
+        self.kept: set[str] = set()  # the user's files that stay within the sequence
 
     def __enter__(self) -> "Claim":
         self.enter_context(self.staging.held())
@@ -177,6 +177,8 @@ class Claim(ExitStack):
             # A folder that has moved away from its record would otherwise mix two sequences.
             elif name in written or (not self.earlier and is_signed(path)):
                 displaced.add(name)
+            else:
+                self.kept.add(name)
         return displaced
 
     def _objection(self) -> str | None:

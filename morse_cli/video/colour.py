@@ -13,9 +13,10 @@ BT709, UNSPECIFIED, BT601, BT2020, DISPLAY_P3, PQ, HLG = 1, 2, 6, 9, 12, 16, 18
 
 _GAMMA = 2.4
 _WHITE_NITS, _HLG_PEAK_NITS = 203, 1000
-_KNEE = 0.85  # levels below this are kept, and highlights share the rest
-_BRIGHTEST = 64  # times white
-_LEVELS = 65535
+_KNEE = 0.3  # of white: light below this is kept, and highlights share the rest
+_LEAST_PEAK = 1.05  # leaves some room for frames that were not looked at
+_STRIP_PIXELS = 1 << 15  # so few stay in the processor's cache
+_TO_LEVELS = (255 * np.linspace(0, 1, 4096) ** (2 / _GAMMA)).round().astype(np.uint8)
 _LUMA_2020 = np.array([[0.2627, 0.6780, 0.0593]], np.float32)
 _TO_BT709 = {
     BT2020: [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]],
@@ -34,24 +35,43 @@ def needs_mapping(frame: av.VideoFrame) -> bool:
     return frame.color_trc in (PQ, HLG) or frame.color_primaries in _TO_BT709
 
 
-def to_bt709(rgb: Array, transfer: int, primaries: int) -> Array:
-    """[H, W, 3] uint16 to uint8. Diffuse white stays white, and highlights roll off above it."""
-    hdr = transfer in (PQ, HLG)
+def peak_of(frame: av.VideoFrame) -> float:
+    """How bright an HDR frame gets, but for a few glints. 1 is diffuse white."""
+    rgb = frame.reformat(128, 128, "rgb48le", interpolation="POINT").to_ndarray()
+    return float(np.quantile(_light(rgb, frame.color_trc, frame.color_primaries).max(-1), 0.99))
+
+
+def to_bt709(rgb: Array, transfer: int, primaries: int, peak: float) -> Array:
+    """[H, W, 3] uint16 to uint8. Shadows and greys keep their levels, and `peak` becomes white."""
+    shown = np.empty(rgb.shape, np.uint8)
+    rows = max(1, _STRIP_PIXELS // rgb.shape[1])
+    squeeze = 1 / (1 - _KNEE) - 1 / (max(peak, _LEAST_PEAK) - _KNEE)
+    for top in range(0, len(rgb), rows):
+        light = _light(rgb[top : top + rows], transfer, primaries)
+        if transfer in (PQ, HLG):  # one gain for the three channels keeps the hue
+            red, green, blue = cv2.split(light)
+            over = (cv2.max(cv2.max(red, green), blue) - _KNEE).clip(0)
+            light *= cv2.merge([(_KNEE + over / (1 + squeeze * over)) / (_KNEE + over)] * 3)
+        # The table is indexed by a square root, which leaves enough entries for the shadows.
+        index = np.sqrt(light.clip(0, 1, out=light), out=light) * (len(_TO_LEVELS) - 1)
+        shown[top : top + rows] = _TO_LEVELS.take(index.astype(np.uint16))
+    return shown
+
+
+def _light(rgb: Array, transfer: int, primaries: int) -> Array:
+    """Linear, in BT.709's primaries, with diffuse white at 1."""
     light = _to_light(transfer).take(rgb)
     if transfer == HLG:
-        luminance = cv2.transform(light, _LUMA_2020)
-        light *= (luminance**0.2 * (_HLG_PEAK_NITS / _WHITE_NITS))[..., None]
-    matrix = _TO_BT709.get(BT2020 if hdr and primaries == UNSPECIFIED else primaries, np.eye(3))
-    light = cv2.transform(light, np.array(matrix) * (_LEVELS**2 / _BRIGHTEST))
-    # The table is indexed by a square root, which leaves enough entries for the shadows.
-    np.sqrt(light.clip(0, _LEVELS**2, out=light), out=light)
-    return _to_levels(hdr).take(light.astype(np.uint16))
+        gain = cv2.transform(light, _LUMA_2020) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS)
+        light *= cv2.merge([gain] * 3)
+    matrix = _TO_BT709.get(BT2020 if primaries == UNSPECIFIED else primaries, np.eye(3))
+    return cv2.transform(light, np.array(matrix))
 
 
 @cache
 def _to_light(transfer: int) -> Array:
     """1 is diffuse white, except in HLG, which gives the scene's light."""
-    level = np.linspace(0, 1, _LEVELS + 1)
+    level = np.linspace(0, 1, 1 << 16)
     if transfer == PQ:
         root = level ** (1 / 78.84375)
         ratio = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)
@@ -62,12 +82,3 @@ def _to_light(transfer: int) -> Array:
     else:
         light = level**_GAMMA
     return light.astype(np.float32)
-
-
-@cache
-def _to_levels(roll_off: bool) -> Array:
-    level = (np.linspace(0, 1, _LEVELS + 1) ** 2 * _BRIGHTEST) ** (1 / _GAMMA)
-    if roll_off:
-        shoulder = 1 - (1 - _KNEE) * np.exp((_KNEE - level) / (1 - _KNEE))
-        level = np.where(level > _KNEE, shoulder, level)
-    return (255 * level.clip(0, 1)).round().astype(np.uint8)

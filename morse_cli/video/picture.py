@@ -21,8 +21,8 @@ def shown_size(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Size:
 class FrameConverter:
     """Converts one clip's frames to one size. Scaling comes first, as it is the cheaper order."""
 
-    def __init__(self, orientation: Orientation, size_hw: Size) -> None:
-        self.orientation = orientation
+    def __init__(self, orientation: Orientation, size_hw: Size, peak: float) -> None:
+        self.orientation, self.peak = orientation, peak
         self.height, self.width = orientation.turned(size_hw)
         self.reformatter = VideoReformatter()
 
@@ -33,5 +33,5 @@ class FrameConverter:
             frame, self.width, self.height, layout, interpolation="AREA", threads=_THREADS
         ).to_ndarray()
         if mapped:
-            rgb = colour.to_bt709(rgb, frame.color_trc, frame.color_primaries)
+            rgb = colour.to_bt709(rgb, frame.color_trc, frame.color_primaries, self.peak)
         return self.orientation.apply(rgb)

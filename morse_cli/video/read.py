@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 
 import av
 from av.container import InputContainer
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array, Frame, Stamp, check_size
+from morse_cli.video import colour
 from morse_cli.video.clip import Clip, Scale, scaled
 from morse_cli.video.container import PIXEL_LIMIT, moving_pictures, open_input, video_stream
 from morse_cli.video.orientation import Orientation
 from morse_cli.video.picture import FrameConverter, shown_size
 
 _INDEXED = ("mov", "matroska")  # these hold one timed packet for each frame, and a true duration
+_PROBED = 6
 _USUAL_RATE = Fraction(25)
 
 
 @dataclass
 class VideoClip(Clip):
+    peak: float = 1.0  # of HDR light: one for the whole clip, so that nothing flickers
     retimed: bool = False  # frames are one step of `rate` apart, whatever FFmpeg makes up
     remarks: list[str] = field(default_factory=list)
     spare_tracks: list[str] = field(default_factory=list)  # sound and subtitles beyond the first
@@ -41,7 +45,19 @@ class VideoClip(Clip):
             self.timecode = _timecode(container, stream)
             seconds = Fraction(container.duration or 0, av.time_base)
             self.length = stream.frames or round(seconds * self.rate) or None
+            if first.color_trc in (colour.PQ, colour.HLG):
+                self.peak = max(map(colour.peak_of, [first, *self._spread(container, stream)]))
         return self
+
+    @staticmethod
+    def _spread(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+        """A few key frames from all over the clip, as far as they can be reached."""
+        with suppress(av.FFmpegError, IndexError):
+            for part in range(1, _PROBED + 1) if container.duration else []:
+                offset = (container.duration or 0) * part // _PROBED
+                container.seek((container.start_time or 0) + offset - 1)
+                for frame in islice(container.decode(stream), 1):
+                    yield frame.reformat(256, 256, interpolation="POINT")
 
     def _set_clock(
         self, container: InputContainer, stream: av.VideoStream, fps: Fraction | None
@@ -79,7 +95,7 @@ class VideoClip(Clip):
         return [f"{self.path}: {note}" for note in self.remarks + self.spare_tracks * with_sound]
 
     def frames(self, scale: Scale = None) -> Iterator[Frame]:
-        convert = FrameConverter(self.orientation, scaled(self.size_hw, scale))
+        convert = FrameConverter(self.orientation, scaled(self.size_hw, scale), self.peak)
         digits = max(5, len(str((self.length or 1) - 1)))
         for index, time, frame in self._in_range():
             yield Frame(Stamp(index, time, f"{index:0{digits}}", self.size_hw), convert(frame))
