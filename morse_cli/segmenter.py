@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morse_cli import correspondence
 from morse_cli.errors import MorseError, MorseWarning, OptionError
-from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
-from morse_cli.inference.caution import CERTAIN
-from morse_cli.inference.engine import find_regions
-from morse_cli.inference.runner import Geometry, Pair, Runner
+from morse_cli.frames import MAX_LOGIT, Array, Frame, Mask, Size, Stamp, resize
+from morse_cli.geometry.flow import View, match
+from morse_cli.geometry.matches import prepare_pair
+from morse_cli.inference.pipeline import find_regions
+from morse_cli.inference.postprocess import pair_logits
+from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
-from morse_cli.inputs import Listing, notes_on, open_clip
 from morse_cli.model import checkpoint
-from morse_cli.model.decoder import UNSURE
 from morse_cli.model.device import choose_device
 from morse_cli.objects.grower import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam
@@ -30,14 +29,16 @@ from morse_cli.settings import Granularity, Settings
 from morse_cli.spans import Time, parse_range, parse_rate
 from morse_cli.video.arrays import ArrayClip, Picture, as_rgb
 from morse_cli.video.clip import Clip
+from morse_cli.video.inputs import Listing, notes_on, open_clip
 from morse_cli.weights import shipped
 
 _SQUARE = (PICTURE_SIDE, PICTURE_SIDE)
+_NOWHERE = np.empty((0, 2), np.float32)
 _SAME_SHAPE = 0.1  # aspect ratios this close are stretched to one working size
 
 
 class Segmenter:
-    """Loads the model once. Takes a `Settings`, or its fields as keywords."""
+    """Loads the model once. ClipSampler a `Settings`, or its fields as keywords."""
 
     def __init__(self, settings: Settings | None = None, **options: Any) -> None:
         if not isinstance(settings, Settings | None):
@@ -49,7 +50,7 @@ class Segmenter:
         self._sam = Sam(settings.sam, self.device) if settings.objects else None
         backbone = Path(settings.backbone) if settings.backbone else None
         model = checkpoint.load(Path(settings.weights or shipped()), backbone)
-        self._runner = Runner(model, self.device, 0 if settings.fast else UNSURE)
+        self._predictor = Predictor(model, self.device, settings.fast)
 
     def segment(
         self,
@@ -95,7 +96,7 @@ class Segmenter:
             raise MorseError(f"{clip.path}: has {has}{within}, and motion takes two")
         masks = by_shape(
             _shown(chain(opening, frames), seen),
-            lambda run: find_regions(run, clip.rate, self._runner, settings, not clip.may_block),
+            lambda run: find_regions(run, clip.rate, self._predictor, settings, not clip.may_block),
         )
         return grow(masks, clip.frames(_SQUARE), self._sam) if self._sam else masks
 
@@ -106,12 +107,8 @@ class Segmenter:
     def pair(self, source: Picture, target: Picture) -> Mask:
         """What moved in `source`, judged against `target`. Each is an RGB array or a file."""
         rgb, other = as_rgb(source, target)
-        size_hw, pair = self._pair(rgb, other)
-        cells_hw = [side // 2 for side in self.settings.working_size(size_hw)]
-        logits = (
-            self._runner.score([pair])[0][0] if pair else np.full(cells_hw, -CERTAIN, np.float32)
-        )
-        mask = Mask(Stamp(0, Fraction(0), "00000", size_hw), logits, self.settings.cutoff)
+        logits, _ = self._pair(rgb, other)
+        mask = Mask(Stamp(0, Fraction(0), "00000", rgb.shape[:2]), logits, self.settings.cutoff)
         if self._sam:
             return next(grow([mask], [Frame(mask.stamp, resize(rgb, _SQUARE))], self._sam))
         return mask
@@ -124,32 +121,32 @@ class Segmenter:
             raise OptionError("points_xy must be [Q, 2] numbers, as (x, y)") from error
         if points.size and (points.ndim != 2 or points.shape[1] != 2):
             raise OptionError(f"points_xy has shape {points.shape}; give [Q, 2] as (x, y)")
-        (height, width), pair = self._pair(*as_rgb(source, target))
+        rgb, other = as_rgb(source, target)
+        height, width = rgb.shape[:2]
         where = (points.reshape(-1, 2) + 0.5) * np.array([2 / width, 2 / height], np.float32) - 1
         if not (np.abs(where) <= 1).all():
             raise OptionError(f"points_xy must lie within the {width}x{height} source picture")
-        logits = (
-            self._runner.query(pair, where)
-            if pair and len(where)
-            else np.full(len(where), -CERTAIN)
-        )
-        return (1 / (1 + np.exp(-logits))).astype(np.float32)
+        return (1 / (1 + np.exp(-self._pair(rgb, other, where)[1]))).astype(np.float32)
 
-    def _pair(self, source: Array, target: Array) -> tuple[Size, Pair | None]:
-        """No pair where the pictures are the same, or share no view."""
-        size_hw = (source.shape[0], source.shape[1])
-        pictures = [
-            resize(rgb, self._working_size(rgb.shape[:2], size_hw)) for rgb in (source, target)
-        ]
-        if pictures[0].shape != pictures[1].shape:
-            if (reframed := aligned(pictures[1], pictures[0])) is None:
-                return size_hw, None
-            pictures[1] = reframed
-        link = correspondence.match(*map(correspondence.View.of, pictures))
-        if link.broken or link.source.same_as(link.target):
-            return size_hw, None
-        first, second = map(self._runner.encode_alone, pictures)
-        return size_hw, (first, second, Geometry.of(link))
+    def _pair(self, source: Array, target: Array, where: Array = _NOWHERE) -> tuple[Array, Array]:
+        """The [h, w] logits of `source`, and those at [Q, 2] points from -1 to 1."""
+        scale = partial(self._working_size, like_hw=source.shape[:2])
+        first, second = (resize(rgb, scale(rgb.shape[:2])) for rgb in (source, target))
+        other = second if first.shape == second.shape else aligned(second, first)
+        flow = match(View.of(first), View.of(first if other is None else other))
+        if other is None or flow.is_cut or flow.source.same_as(flow.target):
+            still = np.full(flow.source.grey.shape, -MAX_LOGIT, np.float32)
+            return still, np.full(len(where), -MAX_LOGIT)
+        batch = Batch(self._predictor, where if len(where) else None)
+        batch.add_pair(Source.alone(first), Source.alone(other), partial(prepare_pair, [flow]))
+        raw = (results := batch.run())[0][0]
+        logits = pair_logits(raw, flow, self._predictor.calibration)
+        if not len(where):
+            return logits, np.empty(0)
+        # A point gets the margins and the hysteresis of the cell that it lies in.
+        cells = np.array(raw.shape[::-1])
+        x, y = np.minimum((where + 1) / 2 * cells, cells - 1).astype(int).T
+        return logits, results[1][0] + (logits - raw)[y, x]
 
 
 def _shown(frames: Iterable[Frame], seen: Callable[[Frame], object] | None) -> Iterator[Frame]:

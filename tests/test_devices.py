@@ -11,7 +11,7 @@ import torch
 from media import overlap, save_pictures
 
 from morse_cli import MorseError, Segmenter
-from morse_cli.model import device
+from morse_cli.model import device, transfer
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_inference_in_each_precision(staged):
 
 def test_nan_is_an_error_and_not_an_empty_mask(staged):
     segmenter, frames = Segmenter(size=96), staged().frames(range(55, 59))
-    for weight in segmenter._runner.model.frame_encoder.parameters():
+    for weight in segmenter._predictor.model.frame_encoder.parameters():
         weight.data.fill_(torch.nan)
     for ask in (
         lambda: list(segmenter.segment(frames)),
@@ -65,7 +65,8 @@ def test_what_mps_needs(monkeypatch, staged):
         [],
     )
     exclusive, convolve = device.exclusive, torch.nn.functional.conv2d
-    monkeypatch.setattr(device, "exclusive", lambda _: exclusive(torch.device("mps")))
+    for module in (device, transfer):
+        monkeypatch.setattr(module, "exclusive", lambda _: exclusive(torch.device("mps")))
 
     def checked(x, weight, *more):
         packed = [
@@ -86,7 +87,7 @@ def test_mps_runs_out_of_memory_in_one_line(monkeypatch, staged):
         raise RuntimeError("MPS backend out of memory (MPS allocated: 8 GB)")
 
     segmenter = Segmenter(size=96)
-    monkeypatch.setattr(segmenter._runner.model, "relate", full)
+    monkeypatch.setattr(segmenter._predictor.model, "encode_pairs", full)
     for ask in (segmenter.pair, lambda *pictures: segmenter.query(*pictures, [(5, 5)])):
         with pytest.raises(MorseError, match="out of GPU memory"):
             ask(*staged().frames([50, 52]))
@@ -94,7 +95,7 @@ def test_mps_runs_out_of_memory_in_one_line(monkeypatch, staged):
 
 @pytest.mark.parametrize(("threads", "cores"), [("1,2", "1"), ("", ""), ("0", ""), ("auto", "")])
 def test_omp_num_threads_takes_any_value(threads, cores):
-    script = "from morse_cli.inference.workers import CORES; print(CORES)"
+    script = "from morse_cli.parallel import CORES; print(CORES)"
     done = subprocess.run(
         [sys.executable, "-c", script],
         env=os.environ | {"OMP_NUM_THREADS": threads},

@@ -9,8 +9,8 @@ from PIL import Image
 
 from morse_cli.evaluation import synthetic
 from morse_cli.evaluation.paper import Paper
-from morse_cli.inputs import open_clip
 from morse_cli.model.config import CONFIGS
+from morse_cli.video.inputs import open_clip
 
 NAMES = [f"{n:05}.png" for n in range(6)]
 TRUTH = [np.uint8(255) * (redness(frame) > 0) for frame in marked()]

@@ -5,7 +5,7 @@ from media import overlap, pictures_in, save_pictures, scenery, slide
 from PIL import Image
 
 from morse_cli.frames import Frame, Mask, Stamp
-from morse_cli.objects.grower import SQUARE, find_objects
+from morse_cli.objects.grower import SQUARE, find_objects, regions_of
 from morse_cli.objects.identities import Identities
 
 
@@ -15,22 +15,17 @@ def patch(x, y, side):
     return inside
 
 
-class OneAnswer:
-    """A SAM that proposes the same object whatever it is asked."""
-
-    def __init__(self, inside):
-        self.logits = np.where(inside, 9, -9).astype(np.float32)[None]
-
-    def embed(self, rgb):
-        return [rgb]
-
-    def propose(self, embedding, points, boxes):
-        return self.logits, np.array([0.99])
-
-
-def grown(region, proposal):
+def grown(region, proposal, at_once=1):
+    """By a SAM that proposes the same object whatever it is asked."""
     mask = Mask(Stamp(0, Fraction(0), "", SQUARE), np.where(region, 6, -6).astype(np.float32))
-    return [logits > 0 for logits in find_objects(mask, None, OneAnswer(proposal))]
+    answer = np.where(proposal, 9, -9).astype(np.float32)[None], np.array([0.99])
+    found = find_objects(*regions_of(mask), [], lambda prompts: [answer] * len(prompts), at_once)
+    return [logits > 0 for logits in found]
+
+
+def test_two_parts_give_one_object_however_they_are_batched():
+    parts, body = patch(55, 55, 20) | patch(90, 90, 15), patch(50, 50, 60)
+    assert all(np.array_equal(grown(parts, body, at_once), [body]) for at_once in (1, 16))
 
 
 def test_the_region_decides_what_moves():

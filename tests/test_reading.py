@@ -8,8 +8,8 @@ from media import encode, marked, pictures_in, redness, save_pictures, scenery
 from PIL import Image
 
 from morse_cli import MorseError, OptionError
-from morse_cli.inputs import open_clip
 from morse_cli.spans import Span, parse_range
+from morse_cli.video.inputs import open_clip
 
 
 def read(path, start=None, end=None):

@@ -6,7 +6,7 @@ from media import scenery
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Camera, Card, Label, Scene
 from morse_cli.rendering.props import Props, with_alpha
-from morse_cli.rendering.scenes import Stage
+from morse_cli.rendering.scenes import SceneBuilder
 
 KINDS = ["photo_scene", "world_scene", "street_scene", "walk_scene", "crowd_scene"]
 
@@ -29,7 +29,7 @@ def test_a_card_lands_where_the_pinhole_says_and_moves_only_when_it_does():
 def test_nothing_moves_in_a_still_scene_or_against_the_same_frame(kind, seed):
     def labels(liveliness, target):
         scene = getattr(
-            Stage(np.random.default_rng(seed), Props(), (64, 96), 3, liveliness), kind
+            SceneBuilder(np.random.default_rng(seed), Props(), (64, 96), 3, liveliness), kind
         )()
         return raster.label(scene, raster.draw(scene, 0), target)
 

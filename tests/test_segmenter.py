@@ -10,7 +10,7 @@ from media import overlap, scenery, slide
 
 from morse_cli import OptionError
 from morse_cli.frames import Frame
-from morse_cli.inference.timeline import Moment
+from morse_cli.inference.timeline import UniqueFrame
 
 
 def masks(segmenter, frames, **more):
@@ -111,7 +111,7 @@ def test_frames_are_read_lazily_and_not_kept(segmenter):
     def held_after(frames):
         assert len(list(islice(stream, frames))) == frames
         gc.collect()
-        return sum(type(thing) in (Frame, Moment) for thing in gc.get_objects())
+        return sum(type(thing) in (Frame, UniqueFrame) for thing in gc.get_objects())
 
     early, late = held_after(30), held_after(200)
     stream.close()

@@ -5,7 +5,7 @@ import pytest
 from media import scenery, slide
 
 from morse_cli.frames import Frame, Stamp
-from morse_cli.inference.timeline import Timeline, moments
+from morse_cli.inference.timeline import Timeline, unique_frames
 from morse_cli.spans import Span
 
 
@@ -19,7 +19,7 @@ def framed(pictures, rate=24):
 
 def targets(pictures, source, count, gap=None, rate=24):
     with ThreadPoolExecutor(1) as pool:
-        timeline = Timeline(moments(framed(pictures, rate), False), gap, Fraction(rate), pool)
+        timeline = Timeline(unique_frames(framed(pictures, rate), False), gap, Fraction(rate), pool)
         assert timeline.has(source)
         return [path[-1] for path in timeline.targets(source, count)]
 
@@ -65,5 +65,5 @@ def test_more_targets_only_add(source):
 
 def test_repeats_are_merged_and_stillness_is_not():
     a, b, c = pan(3, step=3)
-    merged = list(moments(framed([a, a, a, b, b, *[c] * 10]), merge_repeats=True))
+    merged = list(unique_frames(framed([a, a, a, b, b, *[c] * 10]), merge_repeats=True))
     assert [len(moment.stamps) for moment in merged] == [3, 2, *[1] * 10]

@@ -13,12 +13,12 @@ from morse_cli.model import checkpoint
 from morse_cli.model.config import CONFIGS
 from morse_cli.rendering.cards import Label
 from morse_cli.training import loop, windows
+from morse_cli.training.clips import ClipSampler
 from morse_cli.training.footage import Footage
-from morse_cli.training.learner import Learner
 from morse_cli.training.losses import sample_queries
 from morse_cli.training.patterns import printed
 from morse_cli.training.recipe import Recipe
-from morse_cli.training.takes import Takes
+from morse_cli.training.trainer import Trainer
 from morse_cli.training.windows import WindowSamples
 from morse_cli.weights import shipped
 
@@ -76,15 +76,16 @@ def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch
     )
 
 
-def test_a_state_without_the_tuning_keys_resumes(data, tmp_path):
+def test_a_state_of_an_earlier_release_resumes(data, tmp_path):
     recipe = Recipe.read(data / "recipe.toml")
-    learner = Learner(recipe, torch.device("cpu"), None)
-    learner.step = 3
-    learner.save(tmp_path)
+    trainer = Trainer(recipe, torch.device("cpu"), None)
+    trainer.step = 3
+    trainer.save(tmp_path)
     saved, *rest = torch.load(tmp_path / "state.pt")
     del saved["start"], saved["vivid"], saved["keep"], saved["upright"]
     del saved["prints"], saved["longest_shot"]
-    del saved["model"]["scrutiny"], saved["model"]["consensus"]
+    saved["model"]["scrutiny"] = saved["model"].pop("refinement")
+    del saved["model"]["window"]
     torch.save((saved, *rest), tmp_path / "state.pt")
     assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
 
@@ -111,7 +112,7 @@ def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path,
     torch.testing.assert_close(whole, broken)
     changed = {name.split(".")[0] for name in first if not first[name].equal(whole[name])}
     assert changed == {"pair_encoder", "decoder", "camera_head"}
-    assert whole["pair_encoder.fine.terms.0.weight"].any()
+    assert whole["pair_encoder.refined.terms.0.weight"].any()
 
     assert not list(loop.train(replace(recipe, keep=0.5), data, tmp_path / "whole", "cpu", 0, None))
     blended = load_file("whole/morse.safetensors")
@@ -120,7 +121,7 @@ def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path,
 
 
 @pytest.mark.usefixtures("precision")
-def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, monkeypatch):
+def test_a_window_network_resumes_and_changes_nothing_else(morse, data, tmp_path, monkeypatch):
     text = RECIPE.replace("fresh = 1", "fresh = 0").replace("pasted", "wobble")
     pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")
     (tmp_path / "pairs.toml").write_text(pairs)
@@ -142,7 +143,7 @@ def test_a_consensus_resumes_and_changes_nothing_else(morse, data, tmp_path, mon
     )
     torch.testing.assert_close(whole, broken)
     assert all(first[name].equal(whole[name]) for name in first)
-    assert whole["consensus.whole.terms.0.weight"].any()
+    assert whole["window.joint.terms.0.weight"].any()
 
 
 def test_portrait_and_landscape_samples_share_a_batch(data, monkeypatch):
@@ -154,16 +155,16 @@ def test_portrait_and_landscape_samples_share_a_batch(data, monkeypatch):
     model = checkpoint.load(shipped()).for_inference()
 
     def loss(some):
-        heard = windows.hear(model, windows.by_shape(some))
-        return float(windows.window_losses(model, heard, 0)["window"])
+        encoded = windows.encode(model, windows.by_shape(some))
+        return float(windows.window_losses(model, encoded, 0)["window"])
 
     assert loss(samples) == pytest.approx(np.mean([loss([one]) for one in samples]), rel=0.01)
 
 
 @pytest.mark.parametrize("vivid", [0, 1])
-def test_a_take_from_later_in_a_shot_has_the_labels_of_its_own_frames(data, staged, vivid):
+def test_a_clip_from_later_in_a_shot_has_the_labels_of_its_own_frames(data, staged, vivid):
     recipe = replace(Recipe.read(data / "recipe.toml"), vivid=vivid, longest_shot=60)
-    demo, takes = staged((96, 160)), Takes(recipe, Footage(data, recipe))
+    demo, takes = staged((96, 160)), ClipSampler(recipe, Footage(data, recipe))
     shot, firsts = demo.frames(range(60)), set()
     for seed in range(8):
         take = takes._rendered(lambda _: demo.scene, np.random.default_rng(seed), [(1, 0), (1, 2)])
@@ -184,7 +185,7 @@ def test_prints_fill_any_size_with_something_to_follow():
 def test_a_window_has_its_subject_labelled_and_no_wobble(data):
     recipe = replace(Recipe.read(data / "recipe.toml"), mix={"moving": 1})
     samples = WindowSamples(recipe, Footage(data, recipe))
-    still = WindowSamples(replace(recipe, mix={"wobble": 1}), samples.takes.footage)
+    still = WindowSamples(replace(recipe, mix={"wobble": 1}), samples.clips.footage)
     for number in range(6):
         assert (samples[number].labels == Label.MOVING).any()
         assert not still[number].labels.any()
@@ -202,11 +203,11 @@ def test_the_loss_falls_and_every_weight_learns(data, config):
             "query_width": 32,
         }
         recipe = replace(recipe, model=replace(CONFIGS["paper"], widths=(8, 16, 16, 16), **thin))
-    learner = Learner(recipe, torch.device("cpu"), None)
-    batch = next(loop.batches(learner, Footage(data, recipe), 0))
-    losses = [sum(learner.learn(batch).values()) for _ in range(15)]
+    trainer = Trainer(recipe, torch.device("cpu"), None)
+    batch = next(loop.batches(trainer, Footage(data, recipe), 0))
+    losses = [sum(trainer.learn(batch).values()) for _ in range(15)]
     assert losses[-1] < 0.85 * losses[0]
-    assert all(parameter.grad is not None for parameter in learner.trained)
+    assert all(parameter.grad is not None for parameter in trainer.trained)
 
 
 def test_a_sixth_of_the_queries_fall_on_movers():
@@ -242,5 +243,5 @@ def test_two_processes_under_torchrun(data, tmp_path):
 def test_the_shipped_recipes_hold_out_the_clips_that_are_judged_by_eye(name):
     recipe = Recipe.read(shipped(f"{name}.toml"))
     assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
-    added = {"scrutiny": name != "recipe", "consensus": name in ("consensus", "variety")}
+    added = {"refinement": name != "recipe", "window": name in ("consensus", "variety")}
     assert recipe.model == replace(CONFIGS["small"], **added)

@@ -9,11 +9,11 @@ from PIL import Image, ImageSequence
 from pycocotools import mask as coco
 
 from morse_cli.frames import Stamp
-from morse_cli.inputs import open_clip
 from morse_cli.outputs import sinks, stills
 from morse_cli.outputs.matte import shape
 from morse_cli.outputs.options import Matte
 from morse_cli.video import write
+from morse_cli.video.inputs import open_clip
 
 pytestmark = pytest.mark.usefixtures("red_model")
 

@@ -7,18 +7,17 @@ import site
 import socket
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from morse_cli.batch.plan import lazy_model
 from morse_cli.batch.tasks import ModelError, Outcome, Task, failure
 from morse_cli.errors import MorseError
-from morse_cli.inference.workers import CORES
 from morse_cli.model.config import BACKBONE
+from morse_cli.parallel import CORES
 from morse_cli.settings import Settings
 from morse_cli.weights import model_folder
 
@@ -161,7 +160,11 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _connected(address: str | None, workers: int | None) -> Iterator[Any]:
-    with private_ray_environment() as private, patch.dict(os.environ, {} if address else private):
+    with private_ray_environment() as private, ExitStack() as stack:
+        if not address:
+            stack.callback(os.environ.update, dict(os.environ))
+            stack.callback(os.environ.clear)
+            os.environ.update(private)
         try:
             import ray
         except ImportError as error:

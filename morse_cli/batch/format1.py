@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from morse_cli.errors import MorseError
-from morse_cli.inputs import HEIF_SUFFIXES, IMAGE_SUFFIXES, Sources, files_in, files_of
 from morse_cli.spans import Span
 from morse_cli.storage.fingerprints import Fingerprint, recording_of, state_of
 from morse_cli.storage.ownership import Claim, Sequence, is_signed
 from morse_cli.storage.records import RECORDS, Record
 from morse_cli.video.container import open_input
+from morse_cli.video.inputs import HEIF_SUFFIXES, IMAGE_SUFFIXES, Sources, files_in, files_of
 from morse_cli.video.stills import open_image
 
 _SETTINGS = (

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from morse_cli.batch import format1
+from morse_cli.batch.jobs import Job
 from morse_cli.batch.tasks import ModelError, Task
 from morse_cli.errors import MorseError, OutputError
-from morse_cli.inputs import Sources, Unused, files_of
-from morse_cli.jobs import Job
 from morse_cli.settings import Settings
 from morse_cli.spans import Span
 from morse_cli.storage.fingerprints import digest, state_of
 from morse_cli.storage.ownership import Destination, Inputs
+from morse_cli.video.inputs import Sources, Unused, files_of
 from morse_cli.weights import shipped
 
 if TYPE_CHECKING:

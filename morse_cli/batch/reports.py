@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from morse_cli.batch import format1
-from morse_cli.inputs import Sources
 from morse_cli.storage.fingerprints import digest
 from morse_cli.storage.ownership import Claim, Destination
 from morse_cli.storage.records import Record
+from morse_cli.video.inputs import Sources
 
 
 def claim_report(

@@ -10,15 +10,15 @@ from time import monotonic
 from typing import Any
 
 from morse_cli.batch import format1
+from morse_cli.batch.jobs import Job, Model, Progress
 from morse_cli.errors import DamagedInputError, MorseError
-from morse_cli.inputs import files_of
-from morse_cli.jobs import Job, Model, Progress
 from morse_cli.storage.fingerprints import recording_of, state_of
 from morse_cli.storage.ownership import Claim, Destination
 from morse_cli.storage.records import Record
 from morse_cli.storage.staging import write_atomically
 from morse_cli.text import some_of
 from morse_cli.video.clip import Clip
+from morse_cli.video.inputs import files_of
 
 Watch = Callable[[Clip], Progress]  # told when the clip starts
 

@@ -6,17 +6,27 @@ Commands import what they need when they run, so that `--help` and a bad option 
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from morse_cli import __version__
-from morse_cli.cli import events, masks, model
+from morse_cli.cli import bench, evaluate, events, overlay, pair, segment, train
 from morse_cli.cli.help import Command, Group, examples
 from morse_cli.cli.terminal import complain
 from morse_cli.errors import MorseError, OptionError
 
 INTERRUPTED = 130
+COMMANDS: dict[str, Callable[..., object]] = {
+    "segment": segment.segment,
+    "overlay": overlay.overlay,
+    "pair": pair.pair,
+    "events": events.events,
+    "eval": evaluate.evaluate,
+    "bench": bench.bench,
+    "train": train.train,
+}
 
 app = typer.Typer(
     help="Mark the regions of a video that really move, however the camera moves.",
@@ -25,10 +35,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (masks.segment, masks.overlay, masks.pair, events.events):
-    app.command(cls=Command, epilog=examples(command.__name__))(command)
-for name, tool in (("eval", model.evaluate), ("bench", model.bench), ("train", model.train)):
-    app.command(name, cls=Command, epilog=examples(name), rich_help_panel="The model")(tool)
+for name, command in COMMANDS.items():
+    panel = "The model" if name in ("eval", "bench", "train") else "Commands"
+    app.command(name, cls=Command, epilog=examples(name), rich_help_panel=panel)(command)
 
 
 @app.callback(invoke_without_command=True)

@@ -7,19 +7,20 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from morse_cli.batch import format1
+from morse_cli.batch.jobs import Job, Progress
 from morse_cli.batch.plan import lazy_model, plan
 from morse_cli.batch.reports import claim_report
 from morse_cli.batch.tasks import Outcome, Results, Status, Task
 from morse_cli.cli.terminal import bar, complain, say, table
 from morse_cli.errors import MorseError
-from morse_cli.inputs import Sources, notes_on
-from morse_cli.jobs import Job, Progress
 from morse_cli.settings import Granularity, Settings
 from morse_cli.storage.ownership import Claim, Destination, check_distinct
 from morse_cli.storage.staging import Staging
 from morse_cli.video.clip import Clip
+from morse_cli.video.inputs import Sources, notes_on
 
 
 @dataclass
@@ -30,16 +31,13 @@ class Run(ExitStack):
     settings: Settings
     sources: Sources
     out: Path | None
-    overwrite: bool
-    json: Path | None
-    workers: int | None
-    cluster: str | None
+    options: dict[str, Any]
     report_paths: Sequence[Path] = ()
     claims: dict[Path, Claim] = field(default_factory=dict)  # on the reports and the summary
 
     def __post_init__(self) -> None:
         ExitStack.__init__(self)
-        self.is_batch = self.sources.is_batch
+        self.is_batch, self.json = self.sources.is_batch, self.options["json"]
 
     def complete(self) -> int:
         with self:
@@ -71,24 +69,24 @@ class Run(ExitStack):
     def _plan(self) -> list[Task]:
         out, reports, batch = self.out, self.report_paths, self.is_batch
         check_distinct([path for path in (out, *reports, self.json) if path])
-        planned = plan(
-            self.job, self.settings, self.sources, out, self.overwrite, reports, self.json
-        )
+        overwrite = self.options["overwrite"]
+        planned = plan(self.job, self.settings, self.sources, out, overwrite, reports, self.json)
         if batch and out:
             self.enter_context(Staging(out).held())
         first = reports[0] if reports else None
         for path in [*reports, *filter(None, [self.json])]:
-            destination = Destination(path, self.overwrite, planned.inputs, resumes=batch)
+            destination = Destination(path, overwrite, planned.inputs, resumes=batch)
             old = format1.folder(None if path in reports else out, first)
             self.claims[path] = claim_report(self, destination, self.job.command, self.sources, old)
         self.unused = planned.unused
         return planned.tasks
 
     def _outcomes(self, tasks: list[Task]) -> Iterator[tuple[Task, Outcome]]:
-        if self.workers or self.cluster:
+        workers, cluster = self.options["workers"], self.options["cluster"]
+        if workers or cluster:
             from morse_cli.batch.cluster import run_on_ray
 
-            yield from run_on_ray(tasks, self.settings, self.workers, self.cluster, say)
+            yield from run_on_ray(tasks, self.settings, workers, cluster, say)
             return
         model, unsaid = lazy_model(self.settings), self.job.needs_model
         # The union reads a whole shot before its first mask, and that is most of its work.

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from morse_cli.correspondence import cell_grid
 from morse_cli.frames import Array, Mask, Stamp
-from morse_cli.inference.stopwatch import stage, staged
-from morse_cli.inference.workers import CORES, ordered_map
+from morse_cli.geometry.flow import pixel_grid
+from morse_cli.parallel import CORES, ordered_map
+from morse_cli.profiling import timed, timed_items
 from morse_cli.video.clip import Clip
 
 WIDTH, THRESHOLD_PX = 854, 2.0
@@ -33,7 +33,7 @@ class Classical:
             return *held[place], [grey for other, (_, grey) in enumerate(held) if other != place]
 
         waiting = 0
-        for frame in staged("decode", clip.frames(size_hw)):
+        for frame in timed_items("decode", clip.frames(size_hw)):
             held.append((frame.stamp, cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2GRAY)))
             waiting += 1
             while len(held) > self.targets and waiting > (self.targets + 1) // 2:
@@ -42,12 +42,12 @@ class Classical:
         yield from map(window, range(len(held) - waiting, len(held)))
 
 
-@stage("evidence")
+@timed("flow")
 def _mask(window: tuple[Stamp, Array, list[Array]]) -> Mask:
     stamp, source, targets = window
     dis, grid = (
         cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM),
-        cell_grid(*source.shape),
+        pixel_grid(*source.shape),
     )
     worst = np.zeros(source.shape, np.float32)
     for target in targets:

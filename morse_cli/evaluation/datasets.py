@@ -11,8 +11,8 @@ import numpy as np
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.rendering.cards import rotation
+from morse_cli.video.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.video.stills import read_mask
 
 FROZEN_STILLS, FROZEN_FRAMES = 3, 7

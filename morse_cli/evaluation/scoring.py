@@ -12,12 +12,16 @@ from morse_cli.errors import MorseError
 from morse_cli.evaluation.datasets import UNDECIDED, Case, read_masks
 from morse_cli.evaluation.metrics import FrameScore, accuracy, false_alarms, mean_of
 from morse_cli.frames import Array
-from morse_cli.inputs import open_clip
+from morse_cli.video.inputs import open_clip
 
-Predictor = Callable[[Case], Iterable[Array]]
+MaskSource = Callable[[Case], Iterable[Array]]
 
 
-def from_folder(root: Path) -> Predictor:
+def from_model(segmenter: Any) -> MaskSource:
+    return lambda case: (mask.moving for mask in segmenter.segment(case.source))
+
+
+def from_folder(root: Path) -> MaskSource:
     """Another tool's masks, in `root/NAME/`."""
 
     def predict(case: Case) -> list[Array]:
@@ -31,7 +35,7 @@ def from_folder(root: Path) -> Predictor:
     return predict
 
 
-def evaluate(cases: Iterable[Case], predict: Predictor) -> dict[str, Any]:
+def evaluate(cases: Iterable[Case], predict: MaskSource) -> dict[str, Any]:
     """For each group of cases, each clip's figures and the overall ones.
 
     Accuracy is averaged over frames and then clips. False alarms are pooled over frames.

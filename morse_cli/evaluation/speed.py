@@ -12,20 +12,21 @@ from typing import Any
 
 import psutil
 
+from morse_cli import profiling
+from morse_cli.batch.jobs import Progress, SegmentJob
 from morse_cli.errors import MorseError
-from morse_cli.inference import stopwatch
-from morse_cli.inputs import open_clip
-from morse_cli.jobs import Progress, SegmentJob
 from morse_cli.outputs.options import Format
 from morse_cli.outputs.sinks import save_video
 from morse_cli.rendering import demo
 from morse_cli.settings import Settings
 from morse_cli.spans import parse_range
+from morse_cli.video.inputs import open_clip
 
-STAGES = ("start-up", "decode", "evidence", "encoder", "decoder", "write", "other")
+GPU_STAGES = ("transfer", "backbone", "frames", "windows", "pairs")
+STAGES = ("start-up", "decode", "flow", *GPU_STAGES, "post-process", "write", "other")
 
 
-def race(
+def benchmark(
     clip: Path | None, settings: Settings, kind: Format, end: str | None
 ) -> list[dict[str, Any]]:
     job = SegmentJob(kind=kind, end=parse_range(None, end)[1])
@@ -86,15 +87,21 @@ def _contend(
         sizes[0] = max(sizes[0], process.memory_info().rss)
 
     progress, seconds = Progress(weigh), {"start-up": process_time()}
+    events = profiling.gpu_events = []
     if job.writes_folder:
         out.mkdir()
     job.run(job.open(path), lambda: model, out, progress)
-    seconds |= {stage: spent / 1e9 for stage, spent in stopwatch.nanoseconds.items()}
+    seconds |= {stage: spent / 1e9 for stage, spent in profiling.nanoseconds.items()}
     total = process_time()
     seconds["other"] = max(0, total - sum(seconds.values()))  # mostly the codecs' own threads
     device, torch = str(model.device), sys.modules.get("torch")
+    gpu_ms = dict.fromkeys(GPU_STAGES, 0.0)
+    for stage, begun, ended in events:
+        ended.synchronize()
+        gpu_ms[stage] += begun.elapsed_time(ended) / progress.frames
     return {
         "device": device,
+        "gpu_ms": gpu_ms,
         "frames": progress.frames,
         "peak_mb": sizes[0] >> 20,
         "gpu_mb": torch.cuda.max_memory_reserved() >> 20 if torch and device == "cuda" else 0,

@@ -13,7 +13,7 @@ from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
 from morse_cli.rendering.lens import expose
 from morse_cli.rendering.props import Bone, Props, smooth_noise
-from morse_cli.rendering.scenes import Stage
+from morse_cli.rendering.scenes import SceneBuilder
 
 CLIPS_A_SETTING, FRAMES = 14, 16
 # Each setting's chance that an actor moves, and that it starts or stops in a frame.
@@ -85,10 +85,13 @@ def render_clip(
 ) -> tuple[list[Array], list[Array]]:
     for attempt in count():
         rng = np.random.default_rng([list(SETTINGS).index(setting), number, attempt])
-        stage = Stage(rng, UnseenProps(), size_hw, frames, *SETTINGS[setting], pace=0.8)
-        scene = (stage.world_scene, stage.photo_scene, stage.world_scene, stage.street_scene)[
-            number % 4
-        ]()
+        builder = SceneBuilder(rng, UnseenProps(), size_hw, frames, *SETTINGS[setting], pace=0.8)
+        scene = (
+            builder.world_scene,
+            builder.photo_scene,
+            builder.world_scene,
+            builder.street_scene,
+        )[number % 4]()
         # A clip of a moving setting whose movers are all out of sight would test nothing.
         seen = (
             raster.label(scene, raster.draw(scene, f), f + 1) == Label.MOVING

@@ -1,14 +1,15 @@
-"""Equation 1's target sets: a sliding stretch of the clip, and the links between its frames."""
+"""Equation 1's target sets: a sliding stretch of the clip, and the flow between its frames."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise, zip_longest
+from typing import TypeVar
 
-from morse_cli.correspondence import Link, View, bridge, match
 from morse_cli.frames import Array, Frame, Stamp
-from morse_cli.inference.stopwatch import stage
+from morse_cli.geometry.flow import FlowPair, View, best_of, match
+from morse_cli.profiling import timed
 from morse_cli.settings import MAX_REACH_FRAMES
 from morse_cli.spans import Span
 
@@ -16,64 +17,64 @@ from morse_cli.spans import Span
 DEFAULT_GAP = Span(seconds=Fraction(31, 1000))
 REPEAT_SECONDS = Fraction(21, 100)
 
-Path = tuple[int, ...]  # positions from a source to a target, one gap apart
+Value = TypeVar("Value")
+Route = tuple[int, ...]  # positions from a source to a target, one gap apart
 
 
 @dataclass
-class Moment:
+class UniqueFrame:
     """One picture, and the frames that show it."""
 
     rgb: Array
     view: View
     stamps: list[Stamp]
-    to_next: Link | None = field(default=None, repr=False)
+    to_next: FlowPair | None = field(default=None, repr=False)
 
     @property
     def time(self) -> Fraction:
         return self.stamps[0].time
 
 
-def moments(frames: Iterable[Frame], merge_repeats: bool) -> Iterator[Moment]:
+def unique_frames(frames: Iterable[Frame], merge_repeats: bool) -> Iterator[UniqueFrame]:
     """A short run of equal frames is one picture shown again; a long run is a still scene."""
-    run: list[Moment] = []
+    run: list[UniqueFrame] = []
     first, still = None, False
-    for frame in frames:
-        moment = Moment(frame.rgb, View.of(frame.rgb), [frame.stamp])
-        if first is None or not merge_repeats or not moment.view.same_as(first.view):
+    for frame in (UniqueFrame(each.rgb, View.of(each.rgb), [each.stamp]) for each in frames):
+        if first is None or not merge_repeats or not frame.view.same_as(first.view):
             yield from _merged(run)
-            run, first, still = [], moment, False
-        run.append(moment)
-        still = still or moment.time - first.time > REPEAT_SECONDS
+            run, first, still = [], frame, False
+        run.append(frame)
+        still = still or frame.time - first.time > REPEAT_SECONDS
         if still or not merge_repeats:
             yield from run
             run = []
     yield from _merged(run)
 
 
-def _merged(run: list[Moment]) -> list[Moment]:
-    return [Moment(run[0].rgb, run[0].view, [m.stamps[0] for m in run])] if run else []
+def _merged(run: list[UniqueFrame]) -> list[UniqueFrame]:
+    return [UniqueFrame(run[0].rgb, run[0].view, [m.stamps[0] for m in run])] if run else []
 
 
 class Timeline:
-    """Reads moments as they are asked for. A position counts moments from the first."""
+    """Reads frames as they are asked for. A position counts unique frames from the first."""
 
     def __init__(
-        self, source: Iterator[Moment], gap: Span | None, rate: Fraction, pool: Executor
+        self, source: Iterator[UniqueFrame], gap: Span | None, rate: Fraction, pool: Executor
     ) -> None:
         self.source, self.gap, self.rate, self.pool = source, gap or DEFAULT_GAP, rate, pool
-        self.held: dict[int, Moment] = {}
-        self.links: dict[tuple[int, int], Future[Link]] = {}
+        self.held: dict[int, UniqueFrame] = {}
+        self.pairs: dict[tuple[int, int], Future[FlowPair]] = {}
         self.neighbours: dict[tuple[int, int], int | None] = {}
         self.read = 0
 
     def has(self, position: int) -> bool:
-        while self.read <= position and (moment := next(self.source, None)):
-            self.held[self.read] = moment
+        while self.read <= position and (frame := next(self.source, None)):
+            self.held[self.read] = frame
             self.read += 1
         return position in self.held
 
     def neighbour(self, position: int, direction: int) -> int | None:
-        """The first moment that is a whole gap away."""
+        """The first frame that is a whole gap away."""
         if (position, direction) not in self.neighbours:
             found = None
             for distance in range(1, MAX_REACH_FRAMES + 1):
@@ -87,45 +88,49 @@ class Timeline:
             self.neighbours[position, direction] = found
         return self.neighbours[position, direction]
 
-    def request(self, a: int, b: int) -> Future[Link]:
+    def request(self, a: int, b: int) -> Future[FlowPair]:
         early, late = sorted((a, b))
-        if (early, late) not in self.links:
+        if (early, late) not in self.pairs:
             between = [self.held[position] for position in range(early, late + 1)]
-            self.links[early, late] = self.pool.submit(_connect, between)
-        return self.links[early, late]
+            self.pairs[early, late] = self.pool.submit(_connect, between)
+        return self.pairs[early, late]
 
-    def links_along(self, path: Path) -> list[Link]:
-        links = ((self.request(a, b).result(), a < b) for a, b in pairwise(path))
-        return [link if forward else link.reverse for link, forward in links]
+    def steps_along(self, route: Route) -> list[FlowPair]:
+        pairs = ((self.request(a, b).result(), a < b) for a, b in pairwise(route))
+        return [pair if forward else pair.reverse for pair, forward in pairs]
 
-    def walk(self, position: int, direction: int, steps: int) -> list[Path]:
+    def prepare(self, function: Callable[..., Value], *routes: Route) -> Future[Value]:
+        """Run a function of these routes' steps on the pool."""
+        return self.pool.submit(timed("flow")(function), *map(self.steps_along, routes))
+
+    def walk(self, position: int, direction: int, steps: int) -> list[Route]:
         """Paths of 1 to `steps` gaps, as far as the shot goes."""
-        path: Path = (position,)
-        while len(path) <= steps and (other := self.neighbour(path[-1], direction)) is not None:
-            if self.request(path[-1], other).result().broken:
+        route: Route = (position,)
+        while len(route) <= steps and (other := self.neighbour(route[-1], direction)) is not None:
+            if self.request(route[-1], other).result().is_cut:
                 break
-            path += (other,)
-        return [path[:length] for length in range(2, len(path) + 1)]
+            route += (other,)
+        return [route[:length] for length in range(2, len(route) + 1)]
 
-    def targets(self, position: int, count: int) -> list[Path]:
+    def targets(self, position: int, count: int) -> list[Route]:
         """Nearest first, in both directions. Where one runs out, the other makes up the count."""
         lead = -1 if self.gap.negative else 1
         behind = self.walk(position, -lead, count // 2)
         ahead = self.walk(position, lead, count - len(behind))
         behind = self.walk(position, -lead, count - len(ahead))
-        paths = [path for both in zip_longest(ahead, behind) for path in both if path]
+        routes = [route for both in zip_longest(ahead, behind) for route in both if route]
         return (
-            paths or self._short_of_a_gap(position, lead) or self._short_of_a_gap(position, -lead)
+            routes or self._short_of_a_gap(position, lead) or self._short_of_a_gap(position, -lead)
         )
 
-    def _short_of_a_gap(self, position: int, direction: int) -> list[Path]:
+    def _short_of_a_gap(self, position: int, direction: int) -> list[Route]:
         """In a shot shorter than the gap, its farthest frame is the best that there is."""
         other = position
         while other != self.neighbour(position, direction) and self.has(other + direction):
-            if self.request(other, other + direction).result().broken:
+            if self.request(other, other + direction).result().is_cut:
                 break
             other += direction
-        usable = other != position and not self.request(position, other).result().broken
+        usable = other != position and not self.request(position, other).result().is_cut
         return [(position, other)] if usable else []
 
     def forget(self, position: int, steps: int) -> int:
@@ -133,8 +138,8 @@ class Timeline:
         for _ in range(steps):
             earlier = self.neighbour(position, -1)
             position = min(self.held) if earlier is None else earlier
-        self.held = {p: moment for p, moment in self.held.items() if p >= position}
-        self.links = {ends: link for ends, link in self.links.items() if ends[0] >= position}
+        self.held = {p: frame for p, frame in self.held.items() if p >= position}
+        self.pairs = {ends: pair for ends, pair in self.pairs.items() if ends[0] >= position}
         self.neighbours = {
             key: other
             for key, other in self.neighbours.items()
@@ -143,17 +148,17 @@ class Timeline:
         return position
 
 
-@stage("evidence")
-def _connect(between: list[Moment]) -> Link:
-    def step(a: Moment, b: Moment) -> Link:
+@timed("flow")
+def _connect(between: list[UniqueFrame]) -> FlowPair:
+    def step(a: UniqueFrame, b: UniqueFrame) -> FlowPair:
         a.to_next = a.to_next or match(a.view, b.view)
         return a.to_next
 
     if len(between) == 2:
-        link = step(*between)
+        pair = step(*between)
     else:
-        link = bridge(
+        pair = best_of(
             match(between[0].view, between[-1].view), (step(*p) for p in pairwise(between))
         )
-    _ = link.broken, link.tracked_share  # worked out here, off the planning thread
-    return link
+    _ = pair.is_cut, pair.tracked_share  # worked out here, off the planning thread
+    return pair

@@ -3,17 +3,32 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from morse_cli.errors import MorseError
+from morse_cli.model.calibration import Calibration
 from morse_cli.model.config import BACKBONE, ModelConfig
 from morse_cli.model.network import Morse
 from morse_cli.weights import model_folder, remedy_for
 
-# Format 1 has no `scrutiny` in its config, nor has 2 a `consensus`. They read as without them.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# Config keys and parts of tensors' names, as formats 1 to 3 and recipes have them.
+RENAMED = {
+    "scrutiny": "refinement",
+    "consensus": "window",
+    "draft": "coarse",
+    "fine": "refined",
+    "whole": "joint",
+    "looks": "appearance",
+}
+
+
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    names = (".".join(RENAMED.get(part, part) for part in name.split(".")) for name in stored)
+    return dict(zip(names, stored.values(), strict=True))
 
 
 def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
@@ -32,6 +47,7 @@ def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
 
 def serialise(model: Morse, steps: int) -> bytes:
     header = {"format": FORMAT_VERSION, "config": asdict(model.config), "steps": steps}
+    header["calibration"] = asdict(model.calibration)
     state = model.state_dict()
     tensors = {name: state[name].cpu().contiguous() for name in _own_names(model)}
     return save(tensors, {"morse": json.dumps(header)})
@@ -48,8 +64,9 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
             )
         if not header["steps"]:
             raise MorseError(f"{path}: these weights are untrained")
-        model = build(ModelConfig(**header["config"]), backbone)
-        tensors = load_file(path)
+        model = build(ModelConfig(**upgraded(header["config"])), backbone)
+        model.calibration = Calibration(**header.get("calibration", {}))
+        tensors = upgraded(load_file(path))
         if set(tensors) != _own_names(model):
             raise ValueError("tensors do not match the config")
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -63,17 +80,18 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
 
 
 def adopt(model: Morse, path: Path, backbone: Path | None = None) -> None:
-    """Give `model` the weights at `path`, which may lack the second look or the consensus.
+    """Give `model` the weights at `path`, which may lack the refinement or the window network.
 
-    A consensus that `model` has no place for is left out: it would not fit retuned pairs.
+    A window network that `model` has no place for is left out: it would not fit retuned pairs.
     """
     trained = load(path, backbone)
-    ours, theirs = (replace(each.config, consensus=False) for each in (model, trained))
-    if ours not in (theirs, replace(theirs, scrutiny=True)):
+    ours, theirs = (replace(each.config, window=False) for each in (model, trained))
+    if ours not in (theirs, replace(theirs, refinement=True)):
         raise MorseError(f"{path}: these weights are of another model than the recipe's")
     model.load_state_dict(trained.state_dict(), strict=False)
-    if model.consensus is not None and trained.consensus is None:
-        model.consensus.start_from(model.pair_encoder, model.decoder.draft)
+    model.calibration = trained.calibration
+    if model.window is not None and trained.window is None:
+        model.window.start_from(model.pair_encoder, model.decoder.coarse)
 
 
 def _own_names(model: Morse) -> set[str]:

@@ -1,9 +1,10 @@
-"""The network's dimensions. The defaults are the shipped model."""
+"""The network's dimensions. The shipped model adds the two parts that are off by default."""
 
 from dataclasses import dataclass
 
 BACKBONE = "facebook/dinov2-small"
 PATCH = 14
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # the mean and the standard deviation
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,14 @@ class ModelConfig:
     query_width: int = 32
     cross_blocks: int = 4
     evidence: bool = True
-    scrutiny: bool = False  # the second look's channels, which tuning adds
+    refinement: bool = False  # reads the Lucas-Kanade residuals too
     camera_head: bool = True
-    consensus: bool = False  # a second U-Net, which judges a frame's nearest targets together
+    window: bool = False  # a second U-Net, which reads a frame's nearest targets together
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(self.widths))  # JSON and TOML give a list
-        if self.consensus and not (self.evidence and self.scrutiny):
-            raise ValueError("a consensus needs evidence and scrutiny")
+        if self.window and not (self.evidence and self.refinement):
+            raise ValueError("a window network needs evidence and refinement")
 
 
 CONFIGS = {

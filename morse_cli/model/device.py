@@ -1,16 +1,17 @@
 """Which processor runs the network, at what precision, and one thread at a time if it is a GPU."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from threading import RLock
+from typing import TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from morse_cli.errors import MorseError, MorseWarning
-from morse_cli.frames import Array
+from morse_cli.profiling import timed
+
+Out = TypeVar("Out")
 
 # For the whole process: it bounds a GPU's memory, and two threads on MPS crash PyTorch.
 GPU_LOCK = RLock()
@@ -61,7 +62,7 @@ def fastest_precision(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def favours_integers(device: torch.device) -> bool:
+def favours_int8(device: torch.device) -> bool:
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return device.type == "cpu" and x86 and fastest_precision(device) == torch.float32
 
@@ -83,16 +84,24 @@ def exclusive(device: torch.device) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def inferring(device: torch.device, precision: torch.dtype) -> Iterator[None]:
-    with exclusive(device), torch.inference_mode(), autocast(device, precision):
-        yield
+class OnDevice:
+    """What runs a network for inference."""
 
+    def __init__(self, device: torch.device, largest_batch: int) -> None:
+        self.device, self.largest_batch = device, largest_batch
+        self.precision = fastest_precision(device)
 
-def download(result: Tensor) -> Array:
-    """As float32. NaN is below every threshold, and would pass for "nothing moved"."""
-    values = result.float().cpu().numpy()
-    if not np.isfinite(values).all():
-        remedy = "check --weights" if result.device.type == "cpu" else "use --device cpu"
-        raise MorseError(f"the network's result is not a number (NaN); {remedy}")
-    return values
+    def in_chunks(self, stage: str, run: Callable[[slice], Sequence[Out]], count: int) -> list[Out]:
+        """`run` on `count` rows, as many at a time as the device's memory has been seen to hold."""
+        results, done, device = list[Out](), 0, self.device
+        while size := min(self.largest_batch, count - done):
+            narrow = autocast(device, self.precision)
+            try:
+                with exclusive(device), timed(stage, device), torch.inference_mode(), narrow:
+                    results += run(slice(done, done + size))
+                done += size
+            except OutOfMemoryError:
+                if size == 1:
+                    raise
+                self.largest_batch = size // 2
+        return results

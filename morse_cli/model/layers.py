@@ -77,12 +77,9 @@ def centres(size_hw: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
 
 
-def sample(level: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """Read [N, C, h, w] at [N, a, b] coordinates, in float32: bf16 cannot address a cell."""
-    last_y, last_x = (1 - 1 / side for side in level.shape[-2:])
-    # Clamping is border padding, which MPS lacks. A complex tensor interleaves faster than a stack.
-    where = torch.complex(x.clamp(-last_x, last_x), y.clamp(-last_y, last_y))
-    return F.grid_sample(level.float(), torch.view_as_real(where), align_corners=False)
+def opposite(both: Tensor) -> Tensor:
+    """Where rows i and N + i are the two directions of a pair: for each source, its target."""
+    return both.roll(len(both) // 2, 0)
 
 
 class Position(nn.Module):

@@ -1,17 +1,25 @@
-"""MoRSe, top to bottom: key frames, frames, pairs, and then the decoder's queries."""
+"""MoRSe, top to bottom: key frames, frames, and then pairs or windows."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from morse_cli.model.config import PATCH, ModelConfig
-from morse_cli.model.consensus import Consensus
-from morse_cli.model.decoder import QueryDecoder, Scene
-from morse_cli.model.evidence import Matches, evidence_field, opposite
+from morse_cli.geometry.matches import PairInputs, WindowInputs
+from morse_cli.geometry.residuals import (
+    DENSE_DIRECTED,
+    REFINED_DIRECTED,
+    dense_residuals,
+    normalised_residuals,
+)
+from morse_cli.model.calibration import Calibration
+from morse_cli.model.config import IMAGENET, PATCH, ModelConfig
+from morse_cli.model.decoder import PairEncoding, QueryDecoder
 from morse_cli.model.frame_encoder import Features, FrameEncoder
-from morse_cli.model.layers import Conv, mlp, resample
+from morse_cli.model.layers import Conv, mlp, opposite, resample
 from morse_cli.model.unet import UNet
 from morse_cli.model.vit import ViT
+from morse_cli.model.window import WindowNetwork
+from morse_cli.tensors import merged
 
 POSE_NUMBERS = 7  # rotation vector, direction of travel, field of view
 
@@ -21,7 +29,7 @@ class Morse(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.calibration = config, Calibration()
         self.vit = self.project = None
         if config.vit_depth:
             # Pretrained weights replace these, so drawing random ones would only slow start-up.
@@ -36,15 +44,15 @@ class Morse(nn.Module):
         self.camera_head = None
         if config.camera_head:
             self.camera_head = mlp(config.joint_width, config.joint_width, POSE_NUMBERS)
-        self.consensus = Consensus(config) if config.consensus else None
-        mean_and_spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-        self.register_buffer("imagenet", mean_and_spread[..., None, None], persistent=False)
+        self.window = WindowNetwork(config) if config.window else None
+        self.register_buffer("imagenet", torch.tensor(IMAGENET)[..., None, None], persistent=False)
 
-    def describe(self, pictures: Tensor) -> Tensor:
-        """[N, 3, H, W] from 0 to 1, to the ViT's tokens at stride 16 and codes to find them by.
+    def encode_keys(self, rgb: Tensor) -> Tensor:
+        """[N, H, W, 3] uint8, to the ViT's tokens at stride 16 and codes to find them by.
 
         What a thing looks like changes slowly, so one run of the ViT serves several frames.
         """
+        pictures = _as_pictures(rgb)
         codes = self.frame_encoder.matcher.codes(self.frame_encoder.stem(pictures)[-1])
         if self.vit is None or self.project is None:
             tokens = codes.new_zeros(len(codes), 2 * self.config.widths[-1], *codes.shape[-2:])
@@ -57,22 +65,41 @@ class Morse(nn.Module):
             tokens = resample(self.project(torch.cat(levels, 1)), codes.shape[-2:])
         return torch.cat([tokens, codes.to(tokens.dtype)], 1)
 
-    def relate(
-        self, views: Features, matches: Matches | None = None, fine: Tensor | None = None
-    ) -> Scene:
-        """Rows i and N + i of `views` are a pair. Each is the source once, in the same order.
+    def encode_frames(self, rgb: Tensor, tokens: Tensor, to_key: Tensor) -> tuple[Features, Tensor]:
+        """Each frame with its key frame's tokens. Also gives the weights that propagated them."""
+        return self.frame_encoder(_as_pictures(rgb), tokens, to_key)
 
-        `fine` is [2N, H/4, W/4, C]: see `scrutiny.scrutinise`.
-        """
+    def encode_pairs(self, views: Features, inputs: PairInputs | None) -> PairEncoding:
+        """For `decoder`. Rows i and N + i are the two directions of a pair."""
         branches, finest, encoder = [], [views.stride2], self.pair_encoder
-        if encoder.evidence and matches:
-            colours = views.colours
-            evidence = evidence_field(colours, opposite(colours), matches, opposite(matches.flow))
-            finest.append(evidence)
-            branches.append([encoder.read(evidence)])
-        if encoder.fine and fine is not None:
-            branches.append(encoder.fine(fine.permute(0, 3, 1, 2).float()))
+        if encoder.evidence and inputs:
+            finest.append(dense_residuals(views.colours, opposite(views.colours), inputs.dense))
+            branches.append([encoder.read(finest[-1])])
+        if encoder.refined and inputs and inputs.refined:
+            residuals = normalised_residuals(inputs.refined)
+            branches.append(
+                encoder.refined(residuals.contiguous(memory_format=torch.channels_last))
+            )
         return self.decoder.prepare(finest, encoder(views, *branches))
+
+    def encode_windows(self, colours: Tensor, inputs: WindowInputs) -> Tensor:
+        """For `window`, [N, C, H/4, W/4]: the two sides' mean, the span, and their difference."""
+        targets = inputs.colours.flatten(0, 1).permute(0, 3, 1, 2).contiguous() / 255
+        sources = colours[:, None].expand(-1, 2, -1, -1, -1).flatten(0, 1)
+        dense = dense_residuals(sources, targets, merged(inputs.dense))
+        refined = normalised_residuals(merged(inputs.refined)).unflatten(0, (-1, 3))
+        for channel in DENSE_DIRECTED:
+            dense[:, channel] *= inputs.signs.view(-1, 1, 1)
+        for channel in REFINED_DIRECTED:
+            refined[:, :2, channel] *= inputs.signs[..., None, None]
+        both = self.pair_encoder.read(dense).unflatten(0, (-1, 2)), refined
+        sides = [(part[:, 0], part[:, 1]) for part in both]
+        parts = [
+            *(a.lerp(b, 0.5) for a, b in sides),
+            refined[:, 2],
+            *((a - b).abs_() for a, b in sides),
+        ]
+        return torch.cat([part.permute(0, 2, 3, 1) for part in parts], -1).permute(0, 3, 1, 2)
 
     def for_inference(self) -> "Morse":
         self.eval().requires_grad_(False)
@@ -82,6 +109,6 @@ class Morse(nn.Module):
         return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def as_pictures(rgb: Tensor) -> Tensor:
+def _as_pictures(rgb: Tensor) -> Tensor:
     """[N, H, W, 3] uint8 to [N, 3, H, W] from 0 to 1, channels last in memory."""
     return rgb.permute(0, 3, 1, 2) / 255

@@ -1,4 +1,4 @@
-"""The U-Net that joins evidence and looks, for a pair or for a whole window."""
+"""The U-Net that joins residuals and appearance, for a pair or for a whole window."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,11 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from morse_cli.geometry.residuals import DENSE_CHANNELS, REFINED_CHANNELS
 from morse_cli.model.config import ModelConfig
-from morse_cli.model.evidence import CHANNELS
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import Block, Conv, Position, centres, resample, to_level, to_tokens
-from morse_cli.scrutiny import FINE_CHANNELS
 
 
 class Pyramid(NamedTuple):
@@ -19,7 +18,7 @@ class Pyramid(NamedTuple):
     camera_token: Tensor  # [N, C]
 
 
-class FineBranch(nn.Module):
+class SideBranch(nn.Module):
     """Channels at stride 4, as terms to add at strides 4, 8 and 16.
 
     They start at zero, so that adding the branch to trained weights changes nothing at first.
@@ -36,8 +35,8 @@ class FineBranch(nn.Module):
         for weight in self.terms.parameters():
             nn.init.zeros_(weight)
 
-    def forward(self, fine: Tensor) -> list[Tensor]:
-        x4 = self.read(fine).relu_()
+    def forward(self, channels: Tensor) -> list[Tensor]:
+        x4 = self.read(channels).relu_()
         x8 = self.to8(x4).relu_()
         levels = x4, x8, self.to16(x8).relu_()
         return [term(level) for term, level in zip(self.terms, levels, strict=True)]
@@ -50,8 +49,8 @@ class UNet(nn.Module):
         super().__init__()
         _, c4, c8, c16 = config.widths
         self.views, joint = views, config.joint_width
-        self.evidence = Conv(CHANNELS, c4, 2, 2) if config.evidence else None
-        self.fine = FineBranch(FINE_CHANNELS, c4, config) if config.scrutiny else None
+        self.evidence = Conv(DENSE_CHANNELS, c4, 2, 2) if config.evidence else None
+        self.refined = SideBranch(REFINED_CHANNELS, c4, config) if config.refinement else None
         self.down4 = Conv(c4, c4)
         self.to8, self.down8 = Conv(c4, c8, 3, 2), Conv(c8, c8)
         self.to16, self.mix16, self.down16 = (
@@ -72,10 +71,10 @@ class UNet(nn.Module):
         self.from8, self.up4 = Conv(c8, c4, 1), Conv(c4, c4)
 
     def read(self, evidence: Tensor) -> Tensor:
-        """The evidence field, to features at stride 4."""
+        """The dense residuals, to features at stride 4."""
         assert self.evidence is not None
         # This only moves the channels last, which BLAS does three times as fast as a copy.
-        turned = evidence.flatten(2).mT @ torch.eye(CHANNELS, device=evidence.device)
+        turned = evidence.flatten(2).mT @ torch.eye(DENSE_CHANNELS, device=evidence.device)
         return self.evidence(to_level(turned, evidence.shape[-2:]))
 
     def forward(self, views: Features, *branches: Sequence[Tensor]) -> Pyramid:
@@ -84,19 +83,19 @@ class UNet(nn.Module):
         def added(level: Tensor, depth: int) -> Tensor:
             return sum((terms[depth] for terms in branches if depth < len(terms)), level)
 
-        def among_alike(level: Tensor) -> Tensor:
-            return to_level(views.likeness @ to_tokens(level), level.shape[-2:])
+        def pooled(level: Tensor) -> Tensor:
+            return to_level(views.affinity @ to_tokens(level), level.shape[-2:])
 
         x4 = self.down4(added(views.stride4, 0))
         x8 = self.down8(added(self.to8(x4) + views.stride8, 1))
         x16 = added(self.to16(x8), 2)
-        x16 = self.mix16(torch.cat([x16, among_alike(x16), views.stride16], 1))
+        x16 = self.mix16(torch.cat([x16, pooled(x16), views.stride16], 1))
         x16 = x16 + self.down16(x16)
 
         coarsest, camera_token = self._attend(self.to_joint(x16))
 
         x16 = x16 + self.up16(x16 + resample(self.from_joint(coarsest), x16.shape[-2:]))
-        x16 = self.spread16(torch.cat([x16, among_alike(x16)], 1))
+        x16 = self.spread16(torch.cat([x16, pooled(x16)], 1))
         x8 = self.up8(x8 + resample(self.from16(x16), x8.shape[-2:]))
         x4 = self.up4(x4 + resample(self.from8(x8), x4.shape[-2:]))
         return Pyramid([x4, x8, x16], coarsest, camera_token)

@@ -23,10 +23,11 @@ class ViT(nn.Module):
         """Normalised [N, 3, H, W] to patch features half-way up and at the top."""
         patches = self.patches(pictures)
         size_hw = patches.shape[-2:]
-        if self.positions.requires_grad or self.resized.shape[-2:] != size_hw:
+        resized = self.resized  # another thread may be at another size
+        if self.positions.requires_grad or resized.shape[-2:] != size_hw:
             grid = to_level(self.positions[:, 1:], (POSITION_GRID, POSITION_GRID))
-            self.resized = F.interpolate(grid, size_hw, mode="bicubic")
-        tokens = to_tokens(patches + self.resized)
+            self.resized = resized = F.interpolate(grid, size_hw, mode="bicubic")
+        tokens = to_tokens(patches + resized)
         first = (self.class_token + self.positions[:, :1]).expand(len(tokens), -1, -1)
         x = middle = torch.cat([first, tokens], 1)
         for done, block in enumerate(self.blocks, 1):

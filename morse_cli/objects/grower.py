@@ -3,16 +3,26 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, regions_touching
-from morse_cli.inference.caution import CERTAIN
+from morse_cli.frames import (
+    MAX_LOGIT,
+    Array,
+    Frame,
+    Mask,
+    connected_regions,
+    enlarge,
+    regions_touching,
+)
 from morse_cli.objects.identities import Identities
-from morse_cli.objects.sam import MASK_SIDE, Sam
+from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt, Sam
+from morse_cli.parallel import batched
 
-Propose = Callable[[Array, Array | None], tuple[Array, Array]]
+Propose = Callable[[list[Prompt]], list[Candidates]]
 
 SQUARE = (MASK_SIDE, MASK_SIDE)
 MOST_REGIONS = 8  # the largest in a frame; the rest stay as they are
@@ -24,53 +34,84 @@ POINTS = 4
 LEAST_PEAK = 1.5  # a region that is barely over the threshold starts no object
 
 
+class Region(NamedTuple):
+    inside: Array  # [side, side] bool
+    logits: Array  # its own, and none of other regions
+    grows: bool
+
+
 def grow(masks: Iterable[Mask], frames: Iterable[Frame], sam: Sam) -> Iterator[Mask]:
     identities = Identities()
-    for mask, frame in zip(masks, frames, strict=False):
-        objects = find_objects(mask, frame.rgb, sam, identities.follow(frame))
-        owners = identities.assign(frame.stamp.time, [logits > 0 for logits in objects])
-        if not objects:
-            yield replace(mask, identities=np.zeros(SQUARE, np.uint8))
-        else:
-            stack = np.stack(objects).clip(-CERTAIN, CERTAIN)
-            yield Mask(mask.stamp, stack.max(0), 0.0, np.array(owners, np.uint8)[stack.argmax(0)])
+    for group in batched(zip(masks, frames, strict=False), sam.frames_at_once):
+        found = [regions_of(mask) for mask, _ in group]
+        grows = [any(region.grows for region in regions) for regions, _ in found]
+        embeddings = iter(sam.embed([frame.rgb for _, frame in compress(group, grows)]))
+        for (mask, frame), regions, embedded in zip(group, found, grows, strict=True):
+            propose = partial(sam.propose, next(embeddings) if embedded else [])
+            objects = find_objects(*regions, identities.follow(frame), propose, sam.largest_batch)
+            owners = np.array(
+                identities.assign(frame.stamp.time, [o > 0 for o in objects]), np.uint8
+            )
+            if not objects:
+                yield replace(mask, identities=np.zeros(SQUARE, np.uint8))
+            else:
+                stack = np.stack(objects).clip(-MAX_LOGIT, MAX_LOGIT)
+                yield Mask(mask.stamp, stack.max(0), 0.0, owners[stack.argmax(0)])
 
 
-def find_objects(mask: Mask, rgb: Array, sam: Sam, known: Sequence[Array] = ()) -> list[Array]:
-    """Each object's [side, side] logits. A region that SAM makes nothing of is kept as it is."""
+def regions_of(mask: Mask) -> tuple[list[Region], Array]:
+    """The regions that can start an object, largest first, and all that moves."""
     logits = enlarge(mask.logits, SQUARE) - np.float32(mask.cutoff)
-    moving = logits > 0
+    moving, regions = logits > 0, []
     pieces, areas = connected_regions(moving)
-    objects: list[Array] = []
-    taken, embedding = np.zeros(SQUARE, bool), None
     for rank, piece in enumerate(np.argsort(-areas[1:]) + 1):
-        region = pieces == piece
-        if taken[region].mean() > 0.5 or logits[region].max() < LEAST_PEAK:
+        inside, grows = pieces == piece, rank < MOST_REGIONS and areas[piece] >= SMALLEST_REGION
+        if logits[inside].max() >= LEAST_PEAK:
+            own = np.where(regions_touching(moving, inside), logits, np.float32(-MAX_LOGIT))
+            regions.append(Region(inside, own, grows))
+    return regions, moving
+
+
+def find_objects(
+    regions: list[Region], moving: Array, known: Sequence[Array], propose: Propose, at_once: int
+) -> list[Array]:
+    """Each object's [side, side] logits. A region that SAM makes nothing of is kept as it is.
+
+    An answer can make later prompts needless, so `at_once` is how many to send on the chance.
+    """
+    areas: dict[tuple[int, bool], Array] = {}  # of a region's earlier whole, and then its own
+    for number, (inside, logits, grows) in enumerate(regions):
+        # A hand that belonged to a person a frame ago still does, though SAM may not say so.
+        wholes = (c for c in known if c[inside].mean() > 0.7 and c.sum() > 3 * inside.sum())
+        if grows and (whole := next(wholes, None)) is not None:
+            areas[number, False] = whole
+        if grows:
+            areas[number, True] = logits > 0
+    answers: dict[tuple[int, bool], Candidates] = {}
+
+    def answer(*key: Any) -> Candidates:
+        if key not in answers:
+            asked = [other for other in areas if other >= key][:at_once]
+            prompts = [Prompt(*_prompt(areas[other]), beyond=other[1]) for other in asked]
+            answers.update(zip(asked, propose(prompts), strict=True))
+        return answers[key]
+
+    objects, taken = [], np.zeros(SQUARE, bool)
+    for number, (inside, logits, grows) in enumerate(regions):
+        if taken[inside].mean() > 0.5:
             continue
-        found = np.where(regions_touching(moving, region), logits, np.float32(-CERTAIN))
-        if rank < MOST_REGIONS and areas[piece] >= SMALLEST_REGION:
-            embedding = embedding or sam.embed(rgb)
-            propose = partial(sam.propose, embedding)
-            # A hand that belonged to a person a frame ago still does, though SAM may not say so.
-            around = (c for c in known if c[region].mean() > 0.7 and c.sum() > 3 * areas[piece])
-            whole = next(around, None)
-            again = None if whole is None else _found_again(whole, moving, propose)
-            found = _grown(found, moving, propose) if again is None else again
+        found = None
+        if (number, False) in areas:
+            found = _found_again(areas[number, False], moving, answer(number, False)[0])
+        if found is None:
+            found = _grown(logits, moving, *answer(number, True)) if grows else logits
         objects.append(found)
         taken |= found > 0
     return objects
 
 
-def _grown(own: Array, moving: Array, propose: Propose) -> Array:
+def _grown(own: Array, moving: Array, candidates: Array, ratings: Array) -> Array:
     region = own > 0
-    points, box = _prompts(region)
-    # Within the region's box SAM sharpens its outline; from a lone point it may find much more.
-    boxed, boxed_ratings = propose(points, box)
-    free, free_ratings = propose(points[0, :2, None], None)
-    candidates, ratings = (
-        np.concatenate([boxed, free]),
-        np.concatenate([boxed_ratings, free_ratings]),
-    )
     inside = candidates > 0
     area = inside.sum((1, 2)) + 1
     covered = inside[:, region].mean(1)
@@ -86,11 +127,10 @@ def _grown(own: Array, moving: Array, propose: Propose) -> Array:
     if whole.any():
         return candidates[np.argmax(whole * area)]
     # Where SAM is unsure, as at a thin limb, the region tips the balance.
-    return candidates[best].clip(-CERTAIN, CERTAIN) + own.clip(-1, CERTAIN) / 2
+    return candidates[best].clip(-MAX_LOGIT, MAX_LOGIT) + own.clip(-1, MAX_LOGIT) / 2
 
 
-def _found_again(expected: Array, moving: Array, propose: Propose) -> Array | None:
-    candidates = propose(*_prompts(expected))[0]
+def _found_again(expected: Array, moving: Array, candidates: Array) -> Array | None:
     inside = candidates > 0
     fits = (inside & expected).sum((1, 2)) / (inside | expected).sum((1, 2))
     best = fits.argmax()
@@ -101,7 +141,7 @@ def _found_again(expected: Array, moving: Array, propose: Propose) -> Array | No
     )
 
 
-def _prompts(region: Array) -> tuple[Array, Array]:
+def _prompt(region: Array) -> tuple[Array, Array]:
     """Points deep inside the region and far from each other, and its box."""
     x, y, width, height = cv2.boundingRect(region.view(np.uint8))
     depth = cv2.distanceTransform(np.pad(region, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
@@ -110,4 +150,4 @@ def _prompts(region: Array) -> tuple[Array, Array]:
     while len(points) < POINTS:
         apart = np.linalg.norm(inner[:, None] - np.array(points), axis=-1).min(1)
         points.append(inner[(apart * depth[tuple(inner.T)] ** 0.5).argmax()])
-    return np.array(points)[None, :, ::-1], np.array([[x, y, x + width, y + height]])
+    return np.array(points)[:, [1, 0]], np.array([x, y, x + width, y + height])

@@ -6,8 +6,8 @@ from itertools import cycle
 
 import numpy as np
 
-from morse_cli.correspondence import View, match, pull
 from morse_cli.frames import Array, Frame, resize
+from morse_cli.geometry.flow import View, match, warp
 from morse_cli.objects.sam import MASK_SIDE
 
 PATIENCE_SECONDS = 30  # how long an object may rest and still be known
@@ -34,10 +34,10 @@ class Identities:
         view = View.of(resize(frame.rgb, (2 * MASK_SIDE, 2 * MASK_SIDE)))
         self.tracks = {n: t for n, t in self.tracks.items() if time - t.seen < PATIENCE_SECONDS}
         if self.tracks and self.previous:
-            link = match(view, self.previous)
-            self.tracks = {} if link.broken else self.tracks
+            pair = match(view, self.previous)
+            self.tracks = {} if pair.is_cut else self.tracks
             for track in self.tracks.values():
-                track.cover = pull(track.cover, link.forward)
+                track.cover = warp(track.cover, pair.forward)
         self.previous = view
         return [track.cover > 0.5 for track in self.tracks.values()]
 

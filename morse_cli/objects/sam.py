@@ -1,20 +1,35 @@
 """SAM 2.1 as a function from a picture and prompts to candidate masks."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array
-from morse_cli.model.device import download, exclusive, fastest_precision, inferring
+from morse_cli.model.config import IMAGENET
+from morse_cli.model.device import OnDevice, exclusive
+from morse_cli.model.transfer import Download, upload
+from morse_cli.tensors import rows_of
 from morse_cli.weights import model_folder, remedy_for
 
 PICTURE_SIDE, MASK_SIDE = 1024, 256
-_MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Embedding = list[torch.Tensor]
+Candidates = tuple[Array, Array]  # [K, side, side] logits, and SAM's [K] ratings of them
 
 
-class Sam:
+class Prompt(NamedTuple):
+    """In the candidates' own pixels."""
+
+    points: Array  # [P, 2]
+    box: Array  # [4]
+    beyond: bool  # also ask with single points, from which SAM may find much more than the box
+
+
+class Sam(OnDevice):
     def __init__(self, name: str | Path, device: torch.device) -> None:
         try:
             import transformers
@@ -36,36 +51,41 @@ class Sam:
             raise MorseError(
                 f"{name}: damaged, or not a SAM 2 checkpoint{remedy_for(folder)}"
             ) from error
+        super().__init__(device, largest_batch=1 if device.type == "cpu" else 16)
+        self.frames_at_once = max(1, self.largest_batch // 4)
         with exclusive(device):
-            self.model, self.device = model.eval().to(device), device
-        self.precision = fastest_precision(device)
+            self.model, self.imagenet = model.eval().to(device), torch.tensor(IMAGENET).to(device)
 
-    def embed(self, rgb: Array) -> list[torch.Tensor]:
-        """`rgb` is square, `PICTURE_SIDE` wide."""
-        with inferring(self.device, self.precision):
-            picture = torch.from_numpy(rgb).to(self.device) / 255
-            picture = (picture - picture.new_tensor(_MEAN)) / picture.new_tensor(_SPREAD)
-            return self.model.get_image_embeddings(picture.permute(2, 0, 1)[None])
+    def embed(self, pictures: Sequence[Array]) -> list[Embedding]:
+        """Each is square, `PICTURE_SIDE` wide."""
+        if not pictures:
+            return []
+        (rgb,) = upload(self.device, list(map(torch.from_numpy, pictures)))
 
-    def propose(
-        self, embedding: list[torch.Tensor], points: Array, boxes: Array | None
-    ) -> tuple[Array, Array]:
-        """Three candidates for each of P prompts: [3P, side, side] logits, and [3P] ratings.
+        def run(rows: slice) -> list[Embedding]:
+            normalised = (rgb[rows] / 255 - self.imagenet[0]) / self.imagenet[1]
+            levels = self.model.get_image_embeddings(normalised.permute(0, 3, 1, 2))
+            return [rows_of(levels, slice(row, row + 1)) for row in range(len(normalised))]
 
-        `points` [P, K, 2] and `boxes` [P, 4] are in the candidates' own pixels.
-        """
+        return self.in_chunks("objects", run, len(pictures))
 
-        def prompt(coordinates: Array) -> torch.Tensor:
-            scaled = np.asarray(coordinates, np.float32) * (PICTURE_SIDE / MASK_SIDE)
-            return torch.from_numpy(scaled)[None].to(self.device)
+    def propose(self, embedding: Embedding, prompts: Sequence[Prompt]) -> list[Candidates]:
+        """Three within each prompt's box and, if it asks, three from each of two of its points."""
+        scale = PICTURE_SIDE / MASK_SIDE
+        parts = [(torch.tensor(p.points) + 0.5, torch.tensor(p.box)) for p in prompts]
+        ((points, boxes),) = upload(self.device, [(a * scale, b * scale) for a, b in parts])
 
-        with inferring(self.device, self.precision):
-            result = self.model(
-                image_embeddings=embedding,
-                input_points=prompt(points + 0.5),
-                input_boxes=None if boxes is None else prompt(boxes),
-            )
-            masks, ratings = (
-                download(part[0].flatten(0, 1)) for part in (result.pred_masks, result.iou_scores)
-            )
-        return masks, ratings
+        def run(rows: slice) -> list[torch.Tensor]:
+            ask, count = partial(self.model, image_embeddings=embedding), len(prompts[rows])
+            answers = [ask(input_points=points[None, rows], input_boxes=boxes[None, rows])]
+            if any(prompt.beyond for prompt in prompts[rows]):
+                answers.append(ask(input_points=points[rows, :2].reshape(1, -1, 1, 2)))
+            masks = [own.pred_masks.reshape(count, -1, MASK_SIDE, MASK_SIDE) for own in answers]
+            ratings = torch.cat([own.iou_scores.reshape(count, -1) for own in answers], 1)
+            return [
+                part for both in zip(torch.cat(masks, 1), ratings, strict=True) for part in both
+            ]
+
+        results = Download(self.in_chunks("objects", run, len(prompts)))
+        counts = enumerate(9 if prompt.beyond else 3 for prompt in prompts)
+        return [(results[2 * n][:count], results[2 * n + 1][:count]) for n, count in counts]

@@ -13,7 +13,6 @@ from pycocotools import mask as coco
 
 from morse_cli.errors import OptionError
 from morse_cli.frames import Array, Frame, Mask, Stamp
-from morse_cli.inputs import HEIF_SUFFIXES
 from morse_cli.outputs import sinks, stills
 from morse_cli.outputs.matte import polarised, render
 from morse_cli.outputs.options import Convention, Format, Matte, Preset
@@ -22,6 +21,7 @@ from morse_cli.text import some_of
 from morse_cli.video import write
 from morse_cli.video.clip import Clip
 from morse_cli.video.images import ImageClip
+from morse_cli.video.inputs import HEIF_SUFFIXES
 from morse_cli.video.orientation import Orientation
 
 _ENCODINGS = {Format.MKV: write.MASK_MKV, Format.MP4: write.MASK_MP4}

@@ -153,7 +153,7 @@ class Style(StrEnum):
 
 
 @dataclass(frozen=True)
-class Look:
+class Paint:
     style: Style = Style.TINT
     colour: str = "#ff2d55"
     opacity: float = 0.5

@@ -12,8 +12,8 @@ from pycocotools import mask as coco
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array, Stamp, check_size
-from morse_cli.inputs import IMAGE_SUFFIXES, files_in
 from morse_cli.storage.ownership import is_signed
+from morse_cli.video.inputs import IMAGE_SUFFIXES, files_in
 from morse_cli.video.read import VideoClip
 from morse_cli.video.stills import read_matte
 

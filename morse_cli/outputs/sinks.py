@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from morse_cli.frames import Array, Frame, Stamp
-from morse_cli.inference.stopwatch import stage
-from morse_cli.inference.workers import CORES, ordered_map
+from morse_cli.parallel import CORES, ordered_map
+from morse_cli.profiling import timed
 from morse_cli.storage.ownership import SIGNATURE, Claim, Destination
 from morse_cli.video.arrays import ArrayClip
 from morse_cli.video.clip import Clip
@@ -22,15 +22,15 @@ _WORKERS = min(CORES, 6)
 def to_folder(
     folder: Path, items: Iterable[Item], encode: Callable[[Item], dict[str, bytes]]
 ) -> None:
-    for files in ordered_map(stage("write")(encode), items, _WORKERS):
-        with stage("write"):
+    for files in ordered_map(timed("write")(encode), items, _WORKERS):
+        with timed("write"):
             for name, data in files.items():
                 (folder / name).write_bytes(data)
 
 
 def to_lines(path: Path, items: Iterable[Item], encode: Callable[[Item], str]) -> None:
     with path.open("w", encoding="utf-8") as file:
-        lines = ordered_map(stage("write")(encode), items, _WORKERS)
+        lines = ordered_map(timed("write")(encode), items, _WORKERS)
         file.writelines(f"{line}\n" for line in lines)
 
 
@@ -50,9 +50,9 @@ def to_writer(
     writer: VideoWriter, items: Iterable[Item], prepare: Callable[[Item], Prepared]
 ) -> None:
     with writer:
-        prepared = ordered_map(stage("write")(prepare), items, _WORKERS)
+        prepared = ordered_map(timed("write")(prepare), items, _WORKERS)
         # One thread encodes, so that this one is free to keep the model fed.
-        deque(ordered_map(stage("write")(writer.write), prepared, 1), maxlen=0)
+        deque(ordered_map(timed("write")(writer.write), prepared, 1), maxlen=0)
 
 
 def to_excerpt(path: Path, clip: Clip) -> None:

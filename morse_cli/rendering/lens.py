@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from morse_cli.correspondence import cell_grid
 from morse_cli.frames import Array, Size
+from morse_cli.geometry.flow import pixel_grid
 from morse_cli.rendering.props import log_uniform, smooth_noise
 from morse_cli.video.compress import recompress
 
@@ -20,7 +20,7 @@ class Lens:
         self.maps: list[Array] = []
         if rng.random() < 0.3:
             centre = np.array([width, height], np.float32) / 2
-            offset = cell_grid(height, width) - centre
+            offset = pixel_grid(height, width) - centre
             reach = (offset[..., :1] ** 2 + offset[..., 1:] ** 2) / float(centre @ centre)
             barrel = rng.uniform(-0.03, 0.12)
             bent = centre + offset * ((1 + barrel * reach) / (1 + max(barrel, 0)))

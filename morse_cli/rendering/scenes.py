@@ -14,7 +14,7 @@ from morse_cli.rendering.props import Props, log_uniform, with_alpha
 
 
 @dataclass
-class Stage:
+class SceneBuilder:
     rng: Generator
     props: Props
     size_hw: Size

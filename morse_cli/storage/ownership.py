@@ -15,10 +15,10 @@ from functools import cached_property
 from pathlib import Path
 
 from morse_cli.errors import OutputError
-from morse_cli.inputs import files_of
 from morse_cli.storage.fingerprints import Fingerprint, still_holds
 from morse_cli.storage.records import Record
 from morse_cli.storage.staging import Staging, canonical, check_writable, reporting
+from morse_cli.video.inputs import files_of
 
 # Written into each file of a sequence, which can then be told without its record.
 SIGNATURE = b"morse sequence"

@@ -12,9 +12,9 @@ from numpy.random import Generator
 
 from morse_cli.errors import MorseError
 from morse_cli.frames import Array, Size, resize
-from morse_cli.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.rendering.props import Props, log_uniform, with_alpha
 from morse_cli.training.recipe import Recipe
+from morse_cli.video.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
 from morse_cli.video.stills import read_mask
 
 LONG_SIDE = 854
@@ -24,13 +24,13 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Reel:
+class Video:
     pictures: list[Array]
     masks: list[Array]  # 0 or 255; none for unlabelled footage
     name: str = ""
 
     @classmethod
-    def read(cls, path: Path, every: int = 1) -> "Reel":
+    def read(cls, path: Path, every: int = 1) -> "Video":
         clip = open_clip(path)
         scale = min(1, LONG_SIDE / max(clip.size_hw))
         size_hw = (round(clip.size_hw[0] * scale), round(clip.size_hw[1] * scale))
@@ -41,13 +41,13 @@ class Reel:
             pictures, [resize(read_mask(f) * np.uint8(255), size_hw) for f in files], path.stem
         )
 
-    def against_background(self) -> "Reel":
+    def against_background(self) -> "Video":
         """For a fixed camera: the masks become each pixel's distance from its median colour."""
         background = np.median(self.pictures[:: -(-len(self.pictures) // 21)], 0).astype(np.uint8)
         masks = [difference(picture, background) for picture in self.pictures]
-        return Reel(self.pictures, masks, self.name)
+        return Video(self.pictures, masks, self.name)
 
-    def crop(self, rng: Generator, frames: list[int], size_hw: Size, jitter: float = 0) -> "Reel":
+    def crop(self, rng: Generator, frames: list[int], size_hw: Size, jitter: float = 0) -> "Video":
         """The same random window of each frame, give or take `jitter` pixels, perhaps mirrored."""
         height, width = self.pictures[0].shape[:2]
         aspect = size_hw[1] / size_hw[0] * log_uniform(rng, 0.8, 1.25)
@@ -66,7 +66,7 @@ class Reel:
                 if source:
                     window = resize(source[frame][y : y + int(h), x : x + int(w)], size_hw)
                     cropped.append(cv2.flip(window, 1) if mirror else window.copy())
-        return Reel(pictures, masks)
+        return Video(pictures, masks)
 
     def run(self, rng: Generator, count: int, stride: int) -> list[int]:
         """`count` frame numbers, forward or backward in time."""
@@ -80,22 +80,22 @@ class Footage(Props):
     """A data folder: `moving/train` with masks, `static/train`, and unlabelled `wild`."""
 
     def __init__(self, root: Path, recipe: Recipe) -> None:
-        def read(folder: str, every: int = 1) -> list[Reel]:
+        def read(folder: str, every: int = 1) -> list[Video]:
             files = files_in(root / folder, VIDEO_SUFFIXES) if (root / folder).is_dir() else []
             files = [file for file in files if file.stem not in recipe.held_out]
             steps = [1 if file.stem in recipe.fixed_cameras else every for file in files]
             with ThreadPoolExecutor() as pool:
-                return list(pool.map(Reel.read, files, steps))
+                return list(pool.map(Video.read, files, steps))
 
         self.moving, self.static = read("moving/train"), read("static/train")
         if not self.moving or not self.static:
             raise MorseError(f"{root}: needs videos in moving/train and in static/train")
-        if any(len(reel.masks) != len(reel.pictures) for reel in self.moving):
+        if any(len(video.masks) != len(video.pictures) for video in self.moving):
             raise MorseError(f"{root}: each NAME.mp4 in moving/train needs a mask a frame in NAME/")
-        self.vehicles = [reel for reel in self.moving if reel.name in recipe.vehicles]
+        self.vehicles = [video for video in self.moving if video.name in recipe.vehicles]
         wild = read("wild", STILLS_EVERY)
         self.watched = [
-            reel.against_background() for reel in wild if reel.name in recipe.fixed_cameras
+            video.against_background() for video in wild if video.name in recipe.fixed_cameras
         ]
         self.scenery = (
             self.moving + self.static + [r for r in wild if r.name not in recipe.fixed_cameras]
@@ -106,36 +106,36 @@ class Footage(Props):
     def surface(self, rng: Generator, side: int) -> Array:
         if rng.random() < 0.25:
             return super().surface(rng, side)
-        reel = pick(rng, self.scenery)
-        picture = pick(rng, reel.pictures)
+        video = pick(rng, self.scenery)
+        picture = pick(rng, video.pictures)
         span = min(int(side * log_uniform(rng, 0.7, 3)), *picture.shape[:2])
         y, x = (rng.integers(n - span + 1) for n in picture.shape[:2])
         return recolour(rng, [resize(picture[y : y + span, x : x + span], (side, side))])[0]
 
     def backdrop(self, rng: Generator, size_hw: Size) -> tuple[Array, Array | None]:
-        reel = pick(rng, self.scenery)
-        still = reel.crop(rng, reel.run(rng, 1, 1), size_hw)
+        video = pick(rng, self.scenery)
+        still = video.crop(rng, video.run(rng, 1, 1), size_hw)
         mask = (still.masks[0] > 127) * np.uint8(255) if still.masks else None
         return recolour(rng, still.pictures)[0], mask
 
     def subject(self, rng: Generator, count: int, vehicle: bool = False) -> list[Array] | None:
-        reel = pick(rng, self.vehicles if vehicle and self.vehicles else self.moving)
-        frames = reel.run(rng, count, 1)
-        boxes = np.array([cv2.boundingRect(reel.masks[frame]) for frame in frames])
+        video = pick(rng, self.vehicles if vehicle and self.vehicles else self.moving)
+        frames = video.run(rng, count, 1)
+        boxes = np.array([cv2.boundingRect(video.masks[frame]) for frame in frames])
         if boxes[:, 2:].min() < 16:
             return None
         size = boxes[:, 2:].max(0)
         corners = (boxes[:, :2] + (boxes[:, 2:] - size) // 2).clip(
-            0, reel.masks[0].shape[::-1] - size
+            0, video.masks[0].shape[::-1] - size
         )
         windows = [np.s_[y : y + size[1], x : x + size[0]] for x, y in corners]
         pictures = recolour(
-            rng, [reel.pictures[f][w] for f, w in zip(frames, windows, strict=True)]
+            rng, [video.pictures[f][w] for f, w in zip(frames, windows, strict=True)]
         )
         side = rng.choice([1, -1])
         return [
             np.ascontiguousarray(
-                with_alpha(picture, cv2.blur(reel.masks[frame][window], (2, 2)))[:, ::side]
+                with_alpha(picture, cv2.blur(video.masks[frame][window], (2, 2)))[:, ::side]
             )
             for picture, frame, window in zip(pictures, frames, windows, strict=True)
         ]

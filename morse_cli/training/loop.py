@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +17,10 @@ from torch.utils.data import DataLoader
 from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
 from morse_cli.storage.staging import Staging, check_writable
+from morse_cli.tensors import merged, rows_of, tree_map
 from morse_cli.training.footage import Footage
-from morse_cli.training.learner import Batch, Learner
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.trainer import Batch, Trainer
 
 SAVE_SECONDS = 60
 
@@ -36,24 +37,28 @@ class Replay:
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         self.recipe, self.device, self.size = recipe, device, recipe.fresh or 1
         self.chunks = max(1, recipe.replay // self.size)
-        self.store: list[Tensor] = []
+        self.store: Batch = ()
 
     def put(self, chunk: int, samples: Batch) -> None:
         if not self.store:
-            self.kind: Callable[..., Batch] = type(samples)
-            self.store = [x.new_empty(self.chunks, *x.shape, device=self.device) for x in samples]
-        for kept, new in zip(self.store, samples, strict=True):
-            kept[chunk % self.chunks].copy_(new, non_blocking=True)
+            self.store = tree_map(
+                lambda x: x.new_empty(self.chunks, *x.shape, device=self.device), samples
+            )
+        tree_map(
+            lambda kept, new: kept[chunk % self.chunks].copy_(new, non_blocking=True),
+            self.store,
+            samples,
+        )
 
     def draw(self, latest_chunk: int) -> Batch:
         held = min(latest_chunk + 1, self.chunks) * self.size
         rows = torch.randint(held, (self.recipe.batch,), device=self.device)
-        return self.kind(*(kept.flatten(0, 1)[rows] for kept in self.store))
+        return rows_of(merged(self.store), rows)
 
 
-def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Batch]:
+def batches(trainer: Trainer, footage: Footage, workers: int) -> Iterator[Batch]:
     """The batch of each step that is left, whether or not this process ran the earlier ones."""
-    recipe, device, first_step = learner.recipe, learner.device, learner.step
+    recipe, device, first_step = trainer.recipe, trainer.device, trainer.step
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     replay = Replay(recipe, device)
     lead, chunks = replay.chunks - 1, range(replay.chunks)  # one fixed set, made before any step
@@ -62,10 +67,10 @@ def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Batch]
         chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
     numbers = [[(c * replay.size + i) * ranks + rank for i in range(replay.size)] for c in chunks]
     loader = DataLoader(
-        learner.course.samples(recipe, footage),
+        trainer.stage.samples(recipe, footage),
         batch_sampler=numbers,
         num_workers=workers,
-        collate_fn=learner.course.collate,
+        collate_fn=trainer.stage.collate,
         pin_memory=device.type == "cuda",
         worker_init_fn=_yield_to_the_loop,
     )
@@ -73,7 +78,7 @@ def batches(learner: Learner, footage: Footage, workers: int) -> Iterator[Batch]
     for due in range(first_step + lead, recipe.steps + lead):
         while latest < min(due, chunks[-1]):
             latest, samples = next(made)
-            replay.put(latest, learner.prepare(samples))
+            replay.put(latest, trainer.prepare(samples))
         torch.manual_seed(hash((recipe.seed, rank, due)))
         yield replay.draw(due)
 
@@ -100,22 +105,22 @@ def train(
     if workers is None:
         workers = max(0, cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
     with Staging(out).held() if leads else nullcontext():
-        learner = Learner(recipe, device, backbone)
+        trainer = Trainer(recipe, device, backbone)
         if (out / "state.pt").exists():
-            learner.resume(out / "state.pt")
+            trainer.resume(out / "state.pt")
         elif (out / "morse.safetensors").exists():
             raise OutputError(f"{out}: already holds weights; choose another --out")
         footage, saved = Footage(data, recipe), monotonic()
-        if learner.step < recipe.steps:
-            for batch in batches(learner, footage, workers):
-                losses = learner.learn(batch)
+        if trainer.step < recipe.steps:
+            for batch in batches(trainer, footage, workers):
+                losses = trainer.learn(batch)
                 if leads and monotonic() - saved > SAVE_SECONDS:
-                    learner.save(out)
+                    trainer.save(out)
                     saved = monotonic()
                 if leads:
-                    yield Step(learner.step, losses)
+                    yield Step(trainer.step, losses)
         if leads:
-            learner.save(out)
+            trainer.save(out)
     if dist.is_initialized():
         dist.destroy_process_group()
 

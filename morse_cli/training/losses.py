@@ -4,23 +4,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from morse_cli.model.decoder import UNSURE, Scene
-from morse_cli.model.evidence import Matches
+from morse_cli.model.decoder import UNSURE, PairEncoding
 from morse_cli.model.frame_encoder import CODE_WIDTH
 from morse_cli.model.layers import to_tokens
-from morse_cli.model.network import Morse, as_pictures
+from morse_cli.model.network import Morse
 from morse_cli.rendering.cards import Label
-from morse_cli.training.samples import SOURCES, Sample
+from morse_cli.tensors import cat, rows_of
+from morse_cli.training.samples import SOURCES, Pairs, Sample
 
 # For each frame, the two pairs that it is the source of.
 _OWN_PAIRS = [[i for i, source in enumerate(SOURCES) if source == s] for s in range(3)]
 
 
-def sample_queries(labels: Tensor, draft: Tensor, count: int) -> Tensor:
+def sample_queries(labels: Tensor, coarse: Tensor, count: int) -> Tensor:
     """[N, count] pixel numbers: a sixth on movers and a sixth on still objects, as in the paper,
-    a third where the draft is unsure, as at inference, and the rest anywhere."""
+    a third where the coarse logits are unsure, as at inference, and the rest anywhere."""
     flat = labels.flatten(1)
-    unsure = F.interpolate(draft.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 2
+    unsure = F.interpolate(coarse.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 2
     pools = [flat == Label.MOVING, flat == Label.STILL_OBJECT, unsure]
     shares = [count // 6, count // 6, count // 3]
     picked = [
@@ -39,7 +39,7 @@ def mask_loss(logits: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
     return 0.5 * entropy / weight.sum().clamp_min(1) + 0.5 * dice.mean()
 
 
-def draft_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+def coarse_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     """For [N, 1, h, w]: cross-entropy, overlap with movers, and the worst false alarms."""
     # Outlines, thin parts and small movers are few pixels, and are where masks go wrong.
     around = F.avg_pool2d(F.avg_pool2d(truth, (1, 11), 1, (0, 5)), (11, 1), 1, (5, 0))
@@ -56,65 +56,57 @@ def draft_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     return 3 * entropy + (missed * (area > 12)).mean() + (worst * strictness).mean()
 
 
-def carry_loss(weights: Tensor, key_tokens: Tensor, own_tokens: Tensor) -> Tensor:
-    """Tokens carried from a key frame should equal those that the frame would have had itself."""
+def propagation_loss(weights: Tensor, key_tokens: Tensor, own_tokens: Tensor) -> Tensor:
+    """Tokens propagated from a key frame should equal the frame's own."""
     key, own = (to_tokens(tokens[:, :-CODE_WIDTH]).detach() for tokens in (key_tokens, own_tokens))
-    carried, own = (x - x.mean(1, keepdim=True) for x in (weights @ key, own))
-    return (1 - F.cosine_similarity(carried, own, dim=-1)).square().mean()
+    propagated, own = (x - x.mean(1, keepdim=True) for x in (weights @ key, own))
+    return (1 - F.cosine_similarity(propagated, own, dim=-1)).square().mean()
 
 
 def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
-    count = len(batch.rgb)
-    pictures = as_pictures(batch.rgb.flatten(0, 1))
-
-    own_tokens = model.describe(pictures)
+    count, rgb = len(batch.rgb), batch.rgb.flatten(0, 1)
+    own_tokens = model.encode_keys(rgb)
     key_tokens = own_tokens[batch.key_rows().flatten()]
-    features, weights = model.frame_encoder(pictures, key_tokens, batch.to_key.flatten(0, 1))
+    features, weights = model.encode_frames(rgb, key_tokens, batch.to_key.flatten(0, 1))
 
-    # Pair-major order puts each pair's two directions half a batch apart, as `relate` wants.
-    def by_source(per_frame: Tensor) -> Tensor:
-        split = per_frame.unflatten(0, (count, 3))
-        return torch.cat([split[:, source] for source in SOURCES])
-
-    flow, camera, fine, labels, poses = (
-        part.transpose(0, 1).flatten(0, 1) for part in batch.of_pairs()
-    )
-    matches = Matches(flow, by_source(batch.texture.flatten(0, 1)), camera)
-    scene = model.relate(features._make(map(by_source, features)), matches, fine)
-    losses = pair_losses(model, scene, labels, poses, count, queries)
+    # Pair-major order puts each pair's two directions half a batch apart, as `encode_pairs` wants.
+    views = cat([rows_of(features, slice(source, None, 3)) for source in SOURCES])
+    pairs = cat([rows_of(batch.pairs, (slice(None), pair)) for pair in range(6)])
+    encoding = model.encode_pairs(views, pairs.inputs)
+    losses = pair_losses(model, encoding, pairs, count, queries)
 
     def over_targets(per_pair: Tensor) -> Tensor:
         split = per_pair.unflatten(0, (6, count))
         return torch.cat([torch.maximum(split[a], split[b]) for a, b in _OWN_PAIRS])
 
-    truth, decided = in_cells(labels)
+    truth, decided = in_cells(pairs.labels)
     any_truth = over_targets(truth)
     all_decided = torch.maximum(-over_targets(-decided), any_truth.floor())
     # Equation 1's maximum collects every pair's false alarms, so it is trained too.
-    losses["window"] = 3.0 * draft_loss(over_targets(scene.draft), any_truth, all_decided)
+    losses["window"] = 3.0 * coarse_loss(over_targets(encoding.coarse), any_truth, all_decided)
     if model.vit is not None:
-        losses["carry"] = 2.0 * carry_loss(weights, key_tokens, own_tokens)
+        losses["propagation"] = 2.0 * propagation_loss(weights, key_tokens, own_tokens)
     return losses
 
 
 def pair_losses(
-    model: Morse, scene: Scene, labels: Tensor, poses: Tensor, count: int, queries: int
+    model: Morse, encoding: PairEncoding, pairs: Pairs, count: int, queries: int
 ) -> dict[str, Tensor]:
     """For directed pairs of `count` samples, in pair-major order."""
-    height, width = labels.shape[1:]
-    pixels = sample_queries(labels, scene.draft, queries)
+    (_, labels, poses), (height, width) = pairs, pairs.labels.shape[1:]
+    pixels = sample_queries(labels, encoding.coarse, queries)
     where = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], -1)
-    logits, asked = model.decoder(scene, 2 * where - 1), labels.flatten(1).gather(1, pixels)
+    logits, asked = model.decoder(encoding, 2 * where - 1), labels.flatten(1).gather(1, pixels)
     by_sample = (
         x.float().unflatten(0, (-1, count)).transpose(0, 1).flatten(1)
         for x in (logits, asked == Label.MOVING, asked != Label.UNKNOWN)
     )
     losses = {
         "query": 3.0 * mask_loss(*by_sample),
-        "pair": 1.5 * draft_loss(scene.draft, *in_cells(labels)),
+        "pair": 1.5 * coarse_loss(encoding.coarse, *in_cells(labels)),
     }
     if model.camera_head is not None:
-        error = (model.camera_head(scene.camera_token).float() - poses).abs().sum(1)
+        error = (model.camera_head(encoding.camera_token).float() - poses).abs().sum(1)
         losses["camera"] = 0.03 * (error * (poses[:, -1] > 0)).mean()
     return losses
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from morse_cli.errors import MorseError
+from morse_cli.model.checkpoint import upgraded
 from morse_cli.model.config import CONFIGS, ModelConfig
 
 
@@ -24,7 +25,7 @@ class Recipe:
     start: str | None = None  # weights to tune; without them, training begins from nothing
     vivid: float = 0.0  # the share of rendered scenes that are finely textured, and slow
     prints: float = 0.0  # the share of those in which most things wear bold patterns
-    upright: float = 0.0  # the share of a consensus's samples that are filmed in portrait
+    upright: float = 0.0  # the share of a window network's samples that are filmed in portrait
     longest_shot: int = 0  # frames: a rendered sample may be cut from anywhere in such a shot
     keep: float = 0.0  # the share of the starting weights in the saved ones
     bias: float = 0.0  # added to every logit of the saved weights
@@ -37,7 +38,7 @@ class Recipe:
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
             model = table.pop("model", {})
-            config = replace(CONFIGS[model.pop("config", "small")], **model)
+            config = replace(CONFIGS[model.pop("config", "small")], **upgraded(model))
             return cls(model=config, size_hw=tuple(table.pop("size_hw")), **table)
         except OSError as error:
             raise MorseError(f"{path}: {error.strerror}") from error

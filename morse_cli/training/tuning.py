@@ -7,8 +7,8 @@ replayed. A step takes one pair from each sample: pairs of one scene teach much 
 import torch
 from torch import Tensor
 
-from morse_cli.model.evidence import Matches
-from morse_cli.model.network import Morse, as_pictures
+from morse_cli.model.network import Morse
+from morse_cli.tensors import rows_of
 from morse_cli.training.losses import pair_losses
 from morse_cli.training.samples import SOURCES, Sample
 
@@ -25,18 +25,17 @@ def freeze_frames(model: Morse) -> None:
 def with_tokens(model: Morse, samples: Sample) -> Sample:
     keys, places = samples.key_rows().unique(return_inverse=True)
     rgb = samples.rgb.flatten(0, 1)[keys].to(model.imagenet.device)
-    return samples._replace(tokens=model.describe(as_pictures(rgb)).half()[places])
+    return samples._replace(tokens=model.encode_keys(rgb).half()[places])
 
 
 def tuning_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
     count, device = len(batch.rgb), batch.rgb.device
     rows, chosen = torch.arange(count, device=device).repeat(2), torch.randint(3, (count,))
-    pairs = torch.cat([chosen, chosen + 3]).to(device)
-    frames = rows, torch.tensor(SOURCES, device=device)[pairs]
-    views, _ = model.frame_encoder(
-        as_pictures(batch.rgb[frames]), batch.tokens[frames].float(), batch.to_key[frames]
+    directed = torch.cat([chosen, chosen + 3]).to(device)
+    frames = rows, torch.tensor(SOURCES, device=device)[directed]
+    views, _ = model.encode_frames(
+        batch.rgb[frames], batch.tokens[frames].float(), batch.to_key[frames]
     )
-    flow, camera, fine, labels, poses = (part[rows, pairs] for part in batch.of_pairs())
-    scene = model.relate(views, Matches(flow, batch.texture[frames], camera), fine)
-    losses = pair_losses(model, scene, labels, poses, count, queries)
+    pairs = rows_of(batch.pairs, (rows, directed))
+    losses = pair_losses(model, model.encode_pairs(views, pairs.inputs), pairs, count, queries)
     return losses | {"pair": 3 * losses["pair"]}  # it stands for the window's loss too

@@ -1,4 +1,4 @@
-"""Steadying and tempering, on made-up logits over a sliding picture."""
+"""Smoothing and hysteresis, on made-up logits over a sliding picture."""
 
 from fractions import Fraction
 
@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from media import scenery, slide
 
-from morse_cli.correspondence import View, match
 from morse_cli.frames import Stamp
-from morse_cli.inference.steady import settle
-from morse_cli.inference.timeline import Moment
-from morse_cli.inference.window import Scored
+from morse_cli.geometry.flow import View, match
+from morse_cli.inference.postprocess import FrameLogits, smooth
+from morse_cli.inference.timeline import UniqueFrame
+from morse_cli.model.calibration import Calibration
 
 FRAMES, SPEED_CELLS = 7, 2
 
 
-def settled(logits):
+def smoothed(logits):
     """The picture slides to the right, at `SPEED_CELLS` a frame."""
     pictures = [slide(scenery(0, (96, 160)), 2 * SPEED_CELLS * n) for n in range(FRAMES)]
     views = list(map(View.of, pictures))
@@ -24,9 +24,9 @@ def settled(logits):
     for n, own in enumerate(logits):
         sides = {n - 1: steps[n - 1].reverse} if n else {}
         sides |= {n + 1: steps[n]} if n < FRAMES - 1 else {}
-        moment = Moment(pictures[n], views[n], [Stamp(n, Fraction(n, 24), str(n), (96, 160))])
-        frames.append(Scored(n, moment, own, sides, steps[max(0, n - 1) : n + 1]))
-    return np.array([frame.logits for frame in settle(frames)])
+        frame = UniqueFrame(pictures[n], views[n], [Stamp(n, Fraction(n, 24), str(n), (96, 160))])
+        frames.append(FrameLogits(n, frame, own, sides))
+    return np.array([frame.logits for frame in smooth(frames, Calibration())])
 
 
 def blob(heights):
@@ -38,20 +38,20 @@ def blob(heights):
 
 
 def test_a_frame_that_drops_out_is_filled_in_where_the_flow_leads():
-    found = settled(blob([9, 9, 9, -3, 9, 9, 9])) > 0
+    found = smoothed(blob([9, 9, 9, -3, 9, 9, 9])) > 0
     expected = blob([9] * FRAMES) > 0
     assert (found != expected).sum() < 0.05 * expected.sum()
 
 
 @pytest.mark.parametrize("heights", [[-8, -8, -8, 10, -8, -8, -8], [0.5] * FRAMES])
 def test_a_flash_or_a_region_that_is_never_sure_is_dropped(heights):
-    assert settled(blob(heights)).max() < 0
+    assert smoothed(blob(heights)).max() < 0
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_higher_logits_never_mark_less(seed):
     rng = np.random.default_rng(seed)
     fields = rng.normal(0, 4, (2, FRAMES, 6, 10)).repeat(8, 2).repeat(8, 3).astype(np.float32)
-    lower, higher = (settled(logits.clip(-10, 10)) for logits in (fields[0], fields.max(0)))
+    lower, higher = (smoothed(logits.clip(-10, 10)) for logits in (fields[0], fields.max(0)))
     assert (lower > 0).any()
     assert (higher >= lower - 1e-4).all()

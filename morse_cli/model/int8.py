@@ -9,7 +9,7 @@ from morse_cli.model.vit import ViT
 LARGEST_WEIGHT = 63
 
 
-class IntegerLinear(nn.Module):
+class Int8Linear(nn.Module):
     """Each token has a scale of its own, so no result depends on the rest of its batch."""
 
     def __init__(self, linear: nn.Linear) -> None:
@@ -30,9 +30,9 @@ class IntegerLinear(nn.Module):
         return torch.addcmul(self.bias, product, step, out=product)
 
 
-def to_integers(vit: ViT) -> None:
+def to_int8(vit: ViT) -> None:
     """All but the first block, whose few huge activations would leave no bits for the rest."""
     for module in list(vit.blocks[1:].modules()):
         for name, child in module.named_children():
             if isinstance(child, nn.Linear):
-                setattr(module, name, IntegerLinear(child))
+                setattr(module, name, Int8Linear(child))

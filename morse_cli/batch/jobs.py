@@ -18,18 +18,18 @@ from morse_cli.errors import MorseError
 from morse_cli.events.detect import Detector
 from morse_cli.events.rules import Rules
 from morse_cli.frames import Array, Frame, Mask, enlarge, resize
-from morse_cli.inference.stopwatch import staged
-from morse_cli.inputs import open_clip
 from morse_cli.outputs import sinks, stills
 from morse_cli.outputs.masks import preset_notes, sequence_of, write_masks
 from morse_cli.outputs.matte import polarised, render, shape
-from morse_cli.outputs.options import Convention, Format, Look, Matte, Style
+from morse_cli.outputs.options import Convention, Format, Matte, Paint, Style
 from morse_cli.outputs.overlay import Item, draw, write_overlay
 from morse_cli.outputs.saved import saved_masks
+from morse_cli.profiling import timed_items
 from morse_cli.spans import Span
 from morse_cli.storage.ownership import Claim, Sequence
 from morse_cli.storage.staging import Staging
 from morse_cli.video.clip import Clip
+from morse_cli.video.inputs import open_clip
 
 if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
@@ -142,11 +142,11 @@ class SegmentJob(Job):
 class OverlayJob(Job):
     command = "overlay"
 
-    look: Look = field(default_factory=Look)
+    paint: Paint = field(default_factory=Paint)
     matte: Matte = field(default_factory=Matte)
 
     def options(self) -> dict[str, Any]:
-        return super().options() | vars(self.matte) | vars(self.look) | {"masks": self.saved_masks}
+        return super().options() | vars(self.matte) | vars(self.paint) | {"masks": self.saved_masks}
 
     def for_input(self, name: Path) -> "OverlayJob":
         if self.saved_masks is None:
@@ -169,8 +169,8 @@ class OverlayJob(Job):
 
     def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> None:
         assert out
-        matte = replace(self.matte, soft=self.matte.soft or self.look.style == Style.HEATMAP)
-        frames = staged("decode", clip.frames())
+        matte = replace(self.matte, soft=self.matte.soft or self.paint.style == Style.HEATMAP)
+        frames = timed_items("decode", clip.frames())
 
         def saved(path: Path) -> Iterator[Item]:
             mask_of = saved_masks(path)
@@ -192,7 +192,7 @@ class OverlayJob(Job):
             )
         else:
             items = saved(self.saved_masks)
-        write_overlay(clip, items, out, self.kind, self.look)
+        write_overlay(clip, items, out, self.kind, self.paint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,4 +257,4 @@ def _thumbnail(frame: Frame, mask: Mask) -> bytes:
     scale = THUMBNAIL_SIDE / max(mask.stamp.size_hw)
     height, width = (max(1, round(side * scale)) for side in mask.stamp.size_hw)
     alpha = (enlarge(mask.logits, (height, width)) > mask.cutoff) * np.uint8(255)
-    return stills.jpeg(draw(resize(frame.rgb, (height, width)), alpha, Look(opacity=0.35)), 70)
+    return stills.jpeg(draw(resize(frame.rgb, (height, width)), alpha, Paint(opacity=0.35)), 70)

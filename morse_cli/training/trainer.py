@@ -2,13 +2,17 @@
 
 import io
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from morse_cli.errors import MorseError, OutputError
 from morse_cli.model import checkpoint
@@ -17,23 +21,33 @@ from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.layers import narrow_weights
 from morse_cli.model.network import Morse
 from morse_cli.storage.ownership import Destination, write_whole
-from morse_cli.training.courses import course_of
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.stages import stage_of
 
-Batch = tuple[Tensor, ...]  # a named tuple, of the kind that the course works on
+Batch = tuple[Any, ...]  # a named tuple, of the kind that the stage works on
 
 
-class Learner:
+class _Losses(nn.Module):
+    """A module, so that `DistributedDataParallel` can average its gradients."""
+
+    def __init__(
+        self, model: Morse, losses: Callable[..., dict[str, Tensor]], queries: int
+    ) -> None:
+        super().__init__()
+        self.model, self.forward = model, partial(losses, model, queries=queries)
+
+
+class Trainer:
     """A model, its optimiser, and the running average of its weights, which is what ships."""
 
     def __init__(self, recipe: Recipe, device: torch.device, backbone: Path | None) -> None:
         torch.manual_seed(recipe.seed)
         self.recipe, self.device, self.step = recipe, device, 0
-        self.course = course_of(recipe)
+        self.stage = stage_of(recipe)
         self.model = checkpoint.build(recipe.model, backbone).to(device)
         if recipe.start:
             checkpoint.adopt(self.model, Path(recipe.start), backbone)
-        self.course.freeze(self.model)
+        self.stage.freeze(self.model)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = deepcopy(self.model)
         self.trained = [p for p in self.model.parameters() if p.requires_grad]
@@ -59,10 +73,15 @@ class Learner:
             narrow_weights(self.model.vit, self.precision)
         self.averaged, self.current = (_changing(model) for model in (self.average, self.model))
         self.first = [tensor.clone() for tensor in self.current] if recipe.keep else []
+        self.losses: nn.Module = _Losses(self.model, self.stage.losses, recipe.queries)
+        if dist.is_initialized():
+            self.losses = DistributedDataParallel(
+                self.losses, broadcast_buffers=False, find_unused_parameters=True
+            )
 
     def prepare(self, samples: Batch) -> Batch:
         with autocast(self.device, self.precision):
-            return self.course.prepare(self.model, samples)
+            return self.stage.prepare(self.model, samples)
 
     def learn(self, batch: Batch) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
@@ -72,11 +91,9 @@ class Learner:
             / 2
         )
         with autocast(self.device, self.precision):
-            losses = self.course.losses(self.model, batch, self.recipe.queries)
+            losses = self.losses(batch)
         self.model.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
-        if dist.is_initialized():
-            _average_gradients(self.trained)
         torch.nn.utils.clip_grad_norm_(self.trained, 1.0)
         for kernel, view in self.matrices:
             view.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
@@ -96,7 +113,7 @@ class Learner:
         shipped = deepcopy(self.average)
         if self.first:
             torch._foreach_lerp_(_changing(shipped), self.first, self.recipe.keep)
-        (shipped.consensus or shipped.decoder).draft.get_parameter("bias").data += self.recipe.bias
+        (shipped.window or shipped.decoder).coarse.get_parameter("bias").data += self.recipe.bias
         weights = checkpoint.serialise(shipped, self.step)
         write_whole(Destination(folder / "morse.safetensors", overwrite=True), weights)
 
@@ -106,7 +123,7 @@ class Learner:
         except Exception as error:  # unpickling can fail in any way
             raise MorseError(f"{path}: damaged, or not a training state") from error
         # Keys that the state does not know of were at their defaults.
-        saved = Recipe(**recipe | {"model": ModelConfig(**recipe["model"])})
+        saved = Recipe(**recipe | {"model": ModelConfig(**checkpoint.upgraded(recipe["model"]))})
         if replace(saved, keep=self.recipe.keep, bias=self.recipe.bias) != self.recipe:
             raise OutputError(f"{path.parent}: holds a run of another recipe; choose another --out")
         with torch.no_grad():
@@ -123,11 +140,3 @@ def _as_matrix(weight: Tensor) -> Tensor:
 def _changing(model: Morse) -> list[Tensor]:
     statistics = [buffer for name, buffer in model.named_buffers() if "running" in name]
     return [p.data for p in model.parameters() if p.requires_grad] + statistics
-
-
-def _average_gradients(parameters: list[torch.nn.Parameter]) -> None:
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    flat = torch.cat([gradient.flatten() for gradient in gradients]) / dist.get_world_size()
-    dist.all_reduce(flat)
-    for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-        gradient.copy_(part.view(gradient.shape))

@@ -6,15 +6,18 @@ from functools import partial
 
 import cv2
 import numpy as np
+import torch
 from numpy.random import Generator
 
-from morse_cli.correspondence import Link, cell_grid
 from morse_cli.frames import Array, connected_regions, enlarge, resize
+from morse_cli.geometry.camera import camera_of, epipolar_residual
+from morse_cli.geometry.flow import FlowPair, pixel_grid
+from morse_cli.geometry.matches import can_propagate
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
 from morse_cli.rendering.lens import Lens, expose
 from morse_cli.rendering.props import log_uniform, smooth_noise
-from morse_cli.rendering.scenes import Stage
+from morse_cli.rendering.scenes import SceneBuilder
 from morse_cli.training.footage import Footage, difference, pick, recolour
 from morse_cli.training.recipe import Recipe
 from morse_cli.training.vivid import Vivid
@@ -23,7 +26,7 @@ Pairs = list[tuple[int, int]]  # the frame numbers of a source and its target
 
 
 @dataclass
-class Take:
+class LabelledClip:
     """A run of frames, with labels and camera poses for the pairs that were asked for."""
 
     pictures: list[Array]
@@ -32,20 +35,33 @@ class Take:
     subject_only: bool = False  # the labels leave out whatever else moves
     leaps: bool = False  # the frames stand for moments far apart
 
+    def can_propagate(self, to_key: FlowPair) -> bool:
+        return not self.leaps and can_propagate(to_key)
 
-class Takes:
+    def ignore_bystanders(self, flows: list[FlowPair]) -> None:
+        """Take the label off well-tracked background that leaves its epipolar lines."""
+        for labels, pair in zip(self.labels, flows, strict=True) if self.subject_only else ():
+            grid = pixel_grid(*pair.fb_error.shape)
+            points = torch.from_numpy(np.dstack([grid, grid + pair.forward])).unbind(-1)
+            off_line = epipolar_residual(camera_of(pair).fundamental, *points)[0].abs().numpy()
+            clear = (off_line > 0.6) & (pair.fb_error < 0.2) & (pair.source.texture > 1)
+            moving = enlarge(cv2.blur(clear.astype(np.float32), (7, 7)), labels.shape) > 0.5
+            labels[(labels == Label.BACKGROUND) & moving] = Label.UNKNOWN
+
+
+class ClipSampler:
     def __init__(self, recipe: Recipe, footage: Footage) -> None:
         self.recipe, self.footage = recipe, footage
-        self.kinds: dict[str, Callable[[Generator, Pairs], Take]] = {
-            "photo": partial(self._rendered, Stage.photo_scene),
-            "crowd": partial(self._rendered, Stage.crowd_scene),
-            "gesture": partial(self._rendered, Stage.gesture_scene),
+        self.kinds: dict[str, Callable[[Generator, Pairs], LabelledClip]] = {
+            "photo": partial(self._rendered, SceneBuilder.photo_scene),
+            "crowd": partial(self._rendered, SceneBuilder.crowd_scene),
+            "gesture": partial(self._rendered, SceneBuilder.gesture_scene),
             "sway": self._swaying,
             "lean": self._leaning,
             "wobble": self._wobbling,
-            "walk": partial(self._rendered, Stage.walk_scene),
-            "world": partial(self._rendered, Stage.world_scene),
-            "street": partial(self._rendered, Stage.street_scene),
+            "walk": partial(self._rendered, SceneBuilder.walk_scene),
+            "world": partial(self._rendered, SceneBuilder.world_scene),
+            "street": partial(self._rendered, SceneBuilder.street_scene),
             "moving": self._moving,
             "watched": self._watched,
             "static": self._static,
@@ -56,28 +72,32 @@ class Takes:
         shares = np.array(list(self.recipe.mix.values()))
         return str(rng.choice(list(self.recipe.mix), p=shares / shares.sum()))
 
-    def shoot(self, rng: Generator, kind: str, pairs: Pairs) -> Take:
+    def shoot(self, rng: Generator, kind: str, pairs: Pairs) -> LabelledClip:
         """Through a camera with a real one's faults, and then to the recipe's size."""
-        take, size_hw = self.kinds[kind](rng, pairs), self.recipe.size_hw
-        lens = Lens(rng, take.labels[0].shape, _length(pairs), moving=rng.random() < 0.6)
-        pictures = [lens.picture(*frame) for frame in enumerate(take.pictures)]
-        pictures = expose(rng, pictures, True, 1 if take.poses is not None else 0.5)
+        clip, size_hw = self.kinds[kind](rng, pairs), self.recipe.size_hw
+        lens = Lens(rng, clip.labels[0].shape, _length(pairs), moving=rng.random() < 0.6)
+        pictures = [lens.picture(*frame) for frame in enumerate(clip.pictures)]
+        pictures = expose(rng, pictures, True, 1 if clip.poses is not None else 0.5)
         nearest = partial(cv2.resize, dsize=size_hw[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         labels = [
-            nearest(lens.labels(s, own)) for (s, _), own in zip(pairs, take.labels, strict=True)
+            nearest(lens.labels(s, own)) for (s, _), own in zip(pairs, clip.labels, strict=True)
         ]
-        return replace(take, pictures=[resize(p, size_hw) for p in pictures], labels=labels)
+        return replace(clip, pictures=[resize(p, size_hw) for p in pictures], labels=labels)
 
-    def _rendered(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
+    def _rendered(
+        self, build: Callable[[SceneBuilder], Scene], rng: Generator, pairs: Pairs
+    ) -> LabelledClip:
         liveliness = rng.choice([0, 0.35, 0.7], p=[0.3, 0.3, 0.4])
         leap = log_uniform(rng, 3, 80) if rng.random() < 0.12 else 1
         if self.recipe.vivid and leap == 1 and rng.random() < self.recipe.vivid:
             return self._vivid(build, rng, pairs)
         count, first = self._excerpt(rng, pairs, 0.4 * (leap == 1))
-        stage = Stage(rng, self.footage, self.recipe.size_hw, count, liveliness, leap=leap)
-        return replace(_film(build(stage), pairs, first), leaps=leap > 1)
+        builder = SceneBuilder(rng, self.footage, self.recipe.size_hw, count, liveliness, leap=leap)
+        return replace(_film(build(builder), pairs, first), leaps=leap > 1)
 
-    def _vivid(self, build: Callable[[Stage], Scene], rng: Generator, pairs: Pairs) -> Take:
+    def _vivid(
+        self, build: Callable[[SceneBuilder], Scene], rng: Generator, pairs: Pairs
+    ) -> LabelledClip:
         """Drawn large, so that shrinking smooths every edge and slows every motion."""
         height, width = self.recipe.size_hw
         large_hw, liveliness = (height * 3 // 2, width * 3 // 2), 0.7 * (rng.random() < 0.68)
@@ -86,7 +106,7 @@ class Takes:
         source, target = (first + frame for frame in pairs[len(pairs) // 2 - 1])
         for _ in range(4):  # until the movers are in sight, and leave the world in sight too
             scene = build(
-                Stage(rng, props, large_hw, count, liveliness, restlessness=0.07, pace=0.85)
+                SceneBuilder(rng, props, large_hw, count, liveliness, restlessness=0.07, pace=0.85)
             )
             if not liveliness:
                 break
@@ -96,7 +116,7 @@ class Takes:
         return _film(scene, pairs, first)
 
     def _excerpt(self, rng: Generator, pairs: Pairs, chance: float) -> tuple[int, int]:
-        """A shot's length, and where in it the take begins.
+        """A shot's length, and where in it the clip begins.
 
         Only later in a shot do gestures turn back, and things come close or leave the picture.
         """
@@ -106,19 +126,21 @@ class Takes:
             return _length(pairs), 0
         return _length(pairs) + spare, int(rng.integers(spare + 1))
 
-    def _swaying(self, rng: Generator, pairs: Pairs) -> Take:
+    def _swaying(self, rng: Generator, pairs: Pairs) -> LabelledClip:
         """Nobody stands perfectly still, and that does not make their whole body a mover."""
         return self._drifting(
             rng, pairs, lambda: rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.06, 0.3)
         )
 
-    def _leaning(self, rng: Generator, pairs: Pairs) -> Take:
+    def _leaning(self, rng: Generator, pairs: Pairs) -> LabelledClip:
         """Nor does shifting their weight, which is faster, and moves them all of a piece."""
         step_px = np.array([rng.choice([-1, 1]), rng.normal(0, 0.2), 0]) * rng.uniform(0.3, 1.5)
         return self._drifting(rng, pairs, lambda: step_px)
 
-    def _drifting(self, rng: Generator, pairs: Pairs, step_px: Callable[[], Array]) -> Take:
-        scene = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), 1).gesture_scene()
+    def _drifting(self, rng: Generator, pairs: Pairs, step_px: Callable[[], Array]) -> LabelledClip:
+        scene = SceneBuilder(
+            rng, self.footage, self.recipe.size_hw, _length(pairs), 1
+        ).gesture_scene()
         ticks, cards = np.arange(_length(pairs))[:, None], []
         for card in scene.cards:
             if card.label != Label.BACKGROUND:
@@ -128,7 +150,7 @@ class Takes:
             cards.append(card)
         return _film(scene, pairs, shown=replace(scene, cards=cards))
 
-    def _wobbling(self, rng: Generator, pairs: Pairs) -> Take:
+    def _wobbling(self, rng: Generator, pairs: Pairs) -> LabelledClip:
         """A real picture that breathes, as a standing subject or a codec makes it."""
         size_hw = self.recipe.size_hw
         picture, mask = self.footage.backdrop(rng, size_hw)
@@ -139,63 +161,54 @@ class Takes:
         step *= log_uniform(rng, 0.07, 0.35) / np.sqrt(np.square(step).sum(-1).mean())
         step *= cv2.blur(mask, (3, 3))[..., None] / 255
         step += rng.normal(0, 1, 2) * (rng.random() < 0.4)
-        maps = (cell_grid(*size_hw) + np.float32(tick * step) for tick in range(_length(pairs)))
+        maps = (pixel_grid(*size_hw) + np.float32(tick * step) for tick in range(_length(pairs)))
         pictures = [
             cv2.remap(picture, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
             for where in maps
         ]
         return self._still(pictures, pairs)
 
-    def _still(self, pictures: list[Array], pairs: Pairs) -> Take:
-        return Take(pictures, [np.zeros(self.recipe.size_hw, np.uint8)] * len(pairs))
+    def _still(self, pictures: list[Array], pairs: Pairs) -> LabelledClip:
+        return LabelledClip(pictures, [np.zeros(self.recipe.size_hw, np.uint8)] * len(pairs))
 
-    def _moving(self, rng: Generator, pairs: Pairs) -> Take:
-        reel = pick(rng, self.footage.moving)
-        frames = reel.run(rng, _length(pairs), rng.choice([1, 2, 5], p=[0.75, 0.2, 0.05]))
-        run = reel.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
+    def _moving(self, rng: Generator, pairs: Pairs) -> LabelledClip:
+        video = pick(rng, self.footage.moving)
+        frames = video.run(rng, _length(pairs), rng.choice([1, 2, 5], p=[0.75, 0.2, 0.05]))
+        run = video.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
         labels = [(run.masks[s] > 127) * np.uint8(Label.MOVING) for s, _ in pairs]
-        return Take(recolour(rng, run.pictures), labels, subject_only=True)
+        return LabelledClip(recolour(rng, run.pictures), labels, subject_only=True)
 
-    def _watched(self, rng: Generator, pairs: Pairs) -> Take:
-        reel = pick(rng, self.footage.watched)
-        frames = reel.run(rng, _length(pairs), rng.choice([1, 1, 2, 12]))
-        run = reel.crop(rng, frames, self.recipe.size_hw)
+    def _watched(self, rng: Generator, pairs: Pairs) -> LabelledClip:
+        video = pick(rng, self.footage.watched)
+        frames = video.run(rng, _length(pairs), rng.choice([1, 1, 2, 12]))
+        run = video.crop(rng, frames, self.recipe.size_hw)
         labels = [
             _subtracted(run.masks[s], difference(run.pictures[s], run.pictures[t]))
             for s, t in pairs
         ]
-        return Take(recolour(rng, run.pictures), labels, leaps=abs(frames[1] - frames[0]) > 2)
+        return LabelledClip(
+            recolour(rng, run.pictures), labels, leaps=abs(frames[1] - frames[0]) > 2
+        )
 
-    def _static(self, rng: Generator, pairs: Pairs) -> Take:
-        reel = pick(rng, self.footage.static)
-        frames = reel.run(rng, _length(pairs), rng.choice([1, 1, 1, 1, 2, 2, 3, 4, 7]))
-        run = reel.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
+    def _static(self, rng: Generator, pairs: Pairs) -> LabelledClip:
+        video = pick(rng, self.footage.static)
+        frames = video.run(rng, _length(pairs), rng.choice([1, 1, 1, 1, 2, 2, 3, 4, 7]))
+        run = video.crop(rng, frames, self.recipe.size_hw, rng.choice([0, 0, 4]))
         return self._still(recolour(rng, run.pictures), pairs)
 
-    def _pasted(self, rng: Generator, pairs: Pairs) -> Take:
+    def _pasted(self, rng: Generator, pairs: Pairs) -> LabelledClip:
         plates = self._static(rng, pairs).pictures
-        stage = Stage(rng, self.footage, self.recipe.size_hw, _length(pairs), liveliness=1)
-        take = _film(stage.over_plates(plates), pairs)
-        return Take(take.pictures, take.labels)
+        builder = SceneBuilder(rng, self.footage, self.recipe.size_hw, _length(pairs), liveliness=1)
+        clip = _film(builder.over_plates(plates), pairs)
+        return LabelledClip(clip.pictures, clip.labels)
 
 
-def _film(scene: Scene, pairs: Pairs, first: int = 0, shown: Scene | None = None) -> Take:
+def _film(scene: Scene, pairs: Pairs, first: int = 0, shown: Scene | None = None) -> LabelledClip:
     """From frame `first` on. `shown` is drawn in the scene's place, and takes its labels."""
     drawings = [raster.draw(shown or scene, first + frame) for frame in range(_length(pairs))]
     labels = [raster.label(scene, drawings[source], first + target) for source, target in pairs]
     poses = np.array([scene.camera.pose_between(*np.add(first, pair)) for pair in pairs])
-    return Take([drawing.rgb for drawing in drawings], labels, poses)
-
-
-def void_bystanders(labels: Array, link: Link, camera: Array) -> None:
-    """Take the label off well-tracked background that leaves its epipolar lines."""
-    height, width = link.round_trip.shape
-    y, x = np.ogrid[:height, :width]
-    a, b, c = (row[0] * x + row[1] * y + row[2] for row in camera[9:18].reshape(3, 3))
-    off_line = np.abs(a * (x + link.forward[..., 0]) + b * (y + link.forward[..., 1]) + c)
-    clear = (off_line > 0.6 * np.hypot(a, b)) & (link.round_trip < 0.2) & (link.source.texture > 1)
-    moving = enlarge(cv2.blur(clear.astype(np.float32), (7, 7)), labels.shape) > 0.5
-    labels[(labels == Label.BACKGROUND) & moving] = Label.UNKNOWN
+    return LabelledClip([drawing.rgb for drawing in drawings], labels, poses)
 
 
 def _length(pairs: Pairs) -> int:

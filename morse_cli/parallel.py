@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from itertools import islice
+from threading import Lock
+from typing import Any, TypeVar
 
 import cv2
 
@@ -16,6 +18,15 @@ Out = TypeVar("Out")
 # OpenMP takes a list, with a count for each level of nesting.
 _ASKED = re.match(r"\s*0*([1-9]\d*)", os.environ.get("OMP_NUM_THREADS", ""))
 CORES = min(cv2.getNumberOfCPUs(), int(_ASKED[1]) if _ASKED else 32)
+
+
+def once(cache: dict[Any, Any], key: object, compute: Callable[[], Out]) -> Out:
+    """With a lock for each value. Python 3.11's `cached_property` has one for all instances."""
+    if key not in cache:
+        with cache.setdefault((key, Lock), Lock()):
+            if key not in cache:
+                cache[key] = compute()
+    return cache[key]
 
 
 @contextmanager
@@ -28,17 +39,22 @@ def pool(workers: int, initializer: Callable[[], object] | None = None) -> Itera
 
 
 def ordered_map(
-    function: Callable[[Item], Out], items: Iterable[Item], workers: int
+    function: Callable[[Item], Out], items: Iterable[Item], workers: int, ahead: int = 0
 ) -> Iterator[Out]:
-    """`map` on threads, reading only a little ahead."""
+    """`map` on threads, reading only as far ahead as the threads, or `ahead` items."""
     with pool(workers) as executor:
         pending: deque[Future[Out]] = deque()
         for item in items:
             pending.append(executor.submit(function, item))
-            if len(pending) > workers:
+            if len(pending) > max(workers, ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    source = iter(items)
+    return iter(lambda: list(islice(source, size)), [])
 
 
 def read_ahead(items: Iterable[Item], depth: int) -> Generator[Item, None, None]:
