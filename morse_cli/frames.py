@@ -18,7 +18,6 @@ from morse_cli.errors import MorseError
 Array = NDArray[Any]
 Size = tuple[int, int]
 
-MAX_LOGIT = 10.0  # logits are kept within this of zero
 MAX_SIDE = 16384
 MAX_PIXELS = 16384 * 9216
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morse_cli.errors import MorseError, MorseWarning, OptionError
-from morse_cli.frames import MAX_LOGIT, Array, Frame, Mask, Size, Stamp, resize
+from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
 from morse_cli.geometry.flow import View, match
 from morse_cli.geometry.matches import prepare_pair
 from morse_cli.inference.pipeline import find_regions
@@ -22,6 +22,7 @@ from morse_cli.inference.postprocess import pair_logits
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
 from morse_cli.model import checkpoint
+from morse_cli.model.calibration import MAX_LOGIT
 from morse_cli.model.device import choose_device
 from morse_cli.objects.grower import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam

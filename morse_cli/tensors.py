@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 Nested = TypeVar("Nested")
 
-__all__ = ["cat", "merged", "rows_of", "sample", "stack", "tree_map"]
+__all__ = ["cat", "merged", "rows_of", "sample", "stack", "tree_leaves", "tree_map"]
 
 
 def stack(items: Sequence[Nested]) -> Nested:

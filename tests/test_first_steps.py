@@ -73,9 +73,9 @@ def test_a_unions_progress_moves_before_its_first_mask(morse, example, monkeypat
             shown.append(self.n)
 
     shown = []
-    monkeypatch.setattr("morse_cli.cli.running.bar", lambda *_: Bar())
+    monkeypatch.setattr("morse_cli.cli.running.bar", lambda *_, **__: Bar())
     morse("segment", example, "--granularity", "union", "--size", "96", "--end", "30")
-    assert (shown[29], shown[-1]) == (20, 30)
+    assert (shown[29], max(shown)) == (20, 30)
 
 
 def test_too_long_a_reach_does_not_advise_the_union_to_its_users(morse, clip):

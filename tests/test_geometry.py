@@ -11,7 +11,7 @@ from media import scenery, slide
 from morse_cli.geometry.camera import camera_of, epipolar_residual, fit_camera, project
 from morse_cli.geometry.flow import FlowPair, View, match
 from morse_cli.geometry.matches import prepare_pair, window_inputs
-from morse_cli.geometry.residuals import REFINED_CHANNELS, dense_residuals, normalised_residuals
+from morse_cli.geometry.residuals import REFINED_CHANNELS, dense, normalised
 from morse_cli.model.config import ModelConfig
 from morse_cli.model.network import Morse
 from morse_cli.tensors import stack
@@ -35,7 +35,7 @@ def with_its_middle_lowered(picture, pixels):
 
 def residuals(refined):
     """[N, H/4, W/4, C]"""
-    return normalised_residuals(refined).permute(0, 2, 3, 1).numpy()
+    return normalised(refined).permute(0, 2, 3, 1).numpy()
 
 
 def of_pair(first, second):
@@ -118,7 +118,7 @@ def test_dense_residuals_are_the_flow_that_the_camera_does_not_explain():
     first[100:160, 200:260] = second[104:164, 206:266] = thing
     flow, *both = prepare_pair([match(View.of(first), View.of(second))])
     colours = torch.tensor(np.array([flow.source.colours, flow.target.colours])).movedim(3, 1) / 255
-    field = dense_residuals(colours, colours.flip(0), stack(both).dense)
+    field = dense(colours, colours.flip(0), stack(both).dense)
     down = field[:, 1].abs().expm1().copysign(field[:, 1]) / 6 * 2  # in pixels
     assert down[0, 58:72, 108:122].mean() == pytest.approx(4, abs=0.3)
     assert down[1, 60:74, 111:125].mean() == pytest.approx(-4, abs=0.3)

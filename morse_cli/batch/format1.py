@@ -1,7 +1,7 @@
 """Run records of format 1, which list no files, name no command, and digest Python's `repr`s."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from hashlib import sha256
 from pathlib import Path
@@ -99,17 +99,16 @@ class Earlier:
         return _digest(_Verbatim(_JOBS[self.command].format(**words)), model, saved)
 
 
-def adopt_report(claim: Claim, records: Path, sources: Sources) -> None:
+def adopt_report(claim: Claim, records: Path | None, sources: Sources) -> None:
     """Let `claim` replace a report that the same batch wrote, if it is unchanged."""
     path = claim.destination.path
-    stored = _read(records / f"{_digest(f'report/{path.name}')}.json")
+    stored = records and _read(records / f"{_digest(f'report/{path.name}')}.json")
     inputs = _digest(sorted(str(source.resolve()) for source in sources.paths))
     if claim.earlier or not claim.run or not stored or not path.is_file():
         return
     if (stored["source"], stored["source_state"]) == (inputs, _state(path)):
-        claim.adopt(
-            Record(claim.run.command, claim.run.source, files={path.name: Fingerprint.of(path)})
-        )
+        files = {path.name: Fingerprint.of(path)}
+        claim.adopt(replace(claim.run, files=files))
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -23,13 +22,6 @@ if TYPE_CHECKING:
     from morse_cli.segmenter import Segmenter
 
 
-@dataclass(frozen=True)
-class Plan:
-    tasks: list[Task]
-    inputs: Inputs
-    unused: Unused
-
-
 def plan(
     job: Job,
     settings: Settings,
@@ -38,7 +30,7 @@ def plan(
     overwrite: bool,
     reports: Sequence[Path] = (),
     summary: Path | None = None,
-) -> Plan:
+) -> tuple[list[Task], Inputs, Unused]:
     """`out` is the output of one clip, or the folder that a batch's outputs go in."""
     batch = sources.is_batch
     if batch and out and any(path.resolve() == out.resolve() for path in sources.paths):
@@ -69,7 +61,7 @@ def plan(
             old = format1.Earlier(old_records, name, own.command, options, weights)
         tasks.append(Task(own, item.path, output, destination, named, old))
     hidden = _footage_in(out, tasks) if out and among_inputs else []
-    return Plan(tasks, inputs, found.unused | dict.fromkeys(hidden, "within the output folder"))
+    return tasks, inputs, found.unused | dict.fromkeys(hidden, "within the output folder")
 
 
 def _footage_in(out: Path, tasks: list[Task]) -> list[Path]:

@@ -68,18 +68,14 @@ class Task:
             if (record.settings, record.source_state) != (self.settings, state):
                 return None
             root = destination.path if self.job.writes_folder else destination.path.parent
-            changed = [
-                root / name
-                for name, own in record.files.items()
-                if not own.matches(root / name, trust_time=True)
-            ]
+            files = {root / name: own for name, own in record.files.items()}
+            changed = [p for p, own in files.items() if not own.matches(p, trust_time=True)]
             if not all(map(lexists, changed)):
                 return None
             outcome = Outcome(**record.outcome)
             outcome = replace(outcome, notes=outcome.notes + _kept(changed))
-            return (
-                outcome if outcome.exit_code else replace(outcome, status=Status.SKIPPED, seconds=0)
-            )
+            skipped = replace(outcome, status=Status.SKIPPED, seconds=0)
+            return outcome if outcome.exit_code else skipped
         return None
 
     def run(self, model: Model, watch: Watch = lambda _: Progress()) -> Outcome:
@@ -101,7 +97,7 @@ class Task:
             if old and not claim.earlier and old.path.exists():
                 sequence = self.job.sequence(self.job.open(self.source))
                 claim.adopt(
-                    old.upgrade(self.source, claim.destination.path, sequence, self.settings)
+                    old.upgrade(self.source, self.destination.path, sequence, self.settings)
                 )
                 if (upgraded := claim.earlier) and upgraded.settings:
                     write_atomically(claim.staging.record, upgraded.text)
@@ -155,6 +151,5 @@ def failure(source: Path, error: BaseException) -> Outcome:
     if isinstance(error, MorseError):
         return Outcome(Status.FAILED, str(error), error.exit_code)
     reason = next(iter(str(error).splitlines()), "")
-    return Outcome(
-        Status.FAILED, f"{source}: {type(error).__name__}: {reason}", MorseError.exit_code
-    )
+    message = f"{source}: {type(error).__name__}: {reason}"
+    return Outcome(Status.FAILED, message, MorseError.exit_code)

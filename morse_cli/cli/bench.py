@@ -12,7 +12,7 @@ from morse_cli.outputs.options import MASK_FORMATS, Format, choose_format
 from morse_cli.settings import Settings
 
 _COLUMNS = {
-    "device": "device", "frames": "frames", "seconds": "seconds", "fps": "fps",
+    "name": "run", "device": "device", "frames": "frames", "seconds": "seconds", "fps": "fps",
     "speed_up": "x classical", "peak_mb": "peak MB", "gpu_mb": "GPU MB",
 }  # fmt: skip
 _FORMATS = {"seconds": ".1f", "fps": ".1f", "speed_up": ".2f"}
@@ -35,13 +35,8 @@ def bench(
     from morse_cli.evaluation.speed import GPU_STAGES, STAGES, benchmark
 
     runs = benchmark(clip, settings, kind, options["end"])
-    table(
-        ("run", *_COLUMNS.values()),
-        (
-            [run["name"], *(format(run[key], _FORMATS.get(key, "")) for key in _COLUMNS)]
-            for run in runs
-        ),
-    )
+    rows = ([format(run[key], _FORMATS.get(key, "")) for key in _COLUMNS] for run in runs)
+    table(list(_COLUMNS.values()), rows)
     say("")
     shares = ([run["name"], *(f"{run['shares'][stage]:.0%}" for stage in STAGES)] for run in runs)
     table(("processor time", *STAGES), shares)

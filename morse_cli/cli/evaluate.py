@@ -47,8 +47,7 @@ def evaluate(
     for group, scores in report.items():
         rows = [*scores["clips"].items(), ("overall", scores["overall"])]
         cells = (
-            [name, *(f"{v:.4f}" if k == "PER" else f"{v:.2f}" for k, v in row.items())]
-            for name, row in rows
+            [name, *(f"{v:.{4 if k == 'PER' else 2}f}" for k, v in r.items())] for name, r in rows
         )
         say("")
         table([group if data else f"{group} (synthetic)", *scores["overall"]], cells)

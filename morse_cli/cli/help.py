@@ -21,20 +21,16 @@ def examples(command: str) -> str:
     return "\n".join(["Examples:", *(f"  morse {command} {line}" for line in EXAMPLES[command])])
 
 
-def _plainly(params: list[Any], context: Any) -> None:
-    for param in params:
-        shown = param.display_type_rich(ctx=context) or ""
-        plain = "" if param.param_type_name == "argument" else _PLACEHOLDERS.get(shown, shown)
-        param.display_type_rich = lambda ctx, plain=plain: plain.strip("<>")
+class _Plain:
+    def format_help(self: Any, ctx: Any, formatter: Any) -> None:
+        for param in self.get_params(ctx):
+            shown = "" if param.param_type_name == "argument" else param.display_type_rich(ctx=ctx)
+            plain = _PLACEHOLDERS.get(shown, shown).strip("<>")
+            param.display_type_rich = lambda ctx, plain=plain: plain
+        super().format_help(ctx, formatter)  # type: ignore[misc]
 
 
-class Command(TyperCommand):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _plainly(self.get_params(ctx), ctx)
-        super().format_help(ctx, formatter)
+class Command(_Plain, TyperCommand): ...
 
 
-class Group(TyperGroup):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _plainly(self.get_params(ctx), ctx)
-        super().format_help(ctx, formatter)
+class Group(_Plain, TyperGroup): ...

@@ -8,9 +8,7 @@ from typer import Argument, Option
 from morse_cli.cli import params as p
 from morse_cli.cli.terminal import say
 from morse_cli.errors import OptionError
-from morse_cli.outputs.options import (
-    Matte,
-)
+from morse_cli.outputs.options import Matte
 from morse_cli.settings import Settings
 
 

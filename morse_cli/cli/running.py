@@ -12,12 +12,13 @@ from typing import Any
 from morse_cli.batch import format1
 from morse_cli.batch.jobs import Job, Progress
 from morse_cli.batch.plan import lazy_model, plan
-from morse_cli.batch.reports import claim_report
 from morse_cli.batch.tasks import Outcome, Results, Status, Task
 from morse_cli.cli.terminal import bar, complain, say, table
 from morse_cli.errors import MorseError
 from morse_cli.settings import Granularity, Settings
+from morse_cli.storage.fingerprints import digest
 from morse_cli.storage.ownership import Claim, Destination, check_distinct
+from morse_cli.storage.records import Record
 from morse_cli.storage.staging import Staging
 from morse_cli.video.clip import Clip
 from morse_cli.video.inputs import Sources, notes_on
@@ -49,12 +50,8 @@ class Run(ExitStack):
         for earlier in outcomes.values():
             _tell(earlier)
         waiting = [task for task in tasks if task.source not in outcomes]
-        with ExitStack() as stack:
-            overall = None
-            if self.is_batch:
-                overall = stack.enter_context(
-                    bar("all files", len(tasks), "file", initial=len(outcomes))
-                )
+        hidden = None if self.is_batch else True
+        with bar("all files", len(tasks), "file", initial=len(outcomes), disable=hidden) as overall:
             for task, outcome in self._outcomes(waiting) if waiting else []:
                 outcomes[task.source] = outcome
                 if outcome.status == Status.FAILED and not self.is_batch:
@@ -62,24 +59,27 @@ class Run(ExitStack):
                     error.exit_code = outcome.exit_code
                     raise error
                 _tell(outcome)
-                if overall is not None:
-                    overall.update()
+                overall.update()
         return [(task, outcomes[task.source]) for task in tasks]
 
     def _plan(self) -> list[Task]:
         out, reports, batch = self.out, self.report_paths, self.is_batch
         check_distinct([path for path in (out, *reports, self.json) if path])
         overwrite = self.options["overwrite"]
-        planned = plan(self.job, self.settings, self.sources, out, overwrite, reports, self.json)
+        given = self.job, self.settings, self.sources, out, overwrite, reports, self.json
+        tasks, inputs, self.unused = plan(*given)
         if batch and out:
             self.enter_context(Staging(out).held())
-        first = reports[0] if reports else None
+        named = digest(sorted(str(path.resolve()) for path in self.sources.paths))
         for path in [*reports, *filter(None, [self.json])]:
-            destination = Destination(path, overwrite, planned.inputs, resumes=batch)
-            old = format1.folder(None if path in reports else out, first)
-            self.claims[path] = claim_report(self, destination, self.job.command, self.sources, old)
-        self.unused = planned.unused
-        return planned.tasks
+            claim = Claim(Destination(path, overwrite, inputs, resumes=batch))
+            self.claims[path] = self.enter_context(claim)
+            if batch:  # which may replace its own reports while they are unchanged
+                claim.describe(Record(self.job.command, named))
+                old = format1.folder(None if path in reports else out, next(iter(reports), None))
+                format1.adopt_report(claim, old, self.sources)
+            claim.check()
+        return tasks
 
     def _outcomes(self, tasks: list[Task]) -> Iterator[tuple[Task, Outcome]]:
         workers, cluster = self.options["workers"], self.options["cluster"]
@@ -133,9 +133,7 @@ class Run(ExitStack):
         else:
             ((task, outcome),) = results
             where = f" -> {task.output}" if task.output else ""
-            pace = (
-                f"{outcome.seconds:.1f} s ({outcome.frames / max(outcome.seconds, 0.01):.1f} fps)"
-            )
+            pace = f"{outcome.seconds:.1f} s ({outcome.frames / (outcome.seconds or 1):.1f} fps)"
             counted = f"{outcome.frames} frames, {outcome.moving_frames} with motion"
             say(f"{task.source}: {counted}, {pace}{where}")
         # The gravest failure has the lowest code.

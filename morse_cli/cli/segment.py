@@ -25,11 +25,8 @@ def segment(
 ) -> int:
     """Write a mask for every frame: 255 where something moves."""
     options["objects"] |= options["instances"]
-    settings, matte, reading = (
-        p.gather(Settings, options),
-        p.gather(Matte, options),
-        p.reading(options),
-    )
+    settings, matte = p.gather(Settings, options), p.gather(Matte, options)
+    reading = p.reading(options)
     sources, kind = Sources(inputs, options["recursive"]), options["kind"]
     if out is None:
         out = default_out(inputs, "masks", Format.PNG if sources.is_batch else kind or Format.PNG)

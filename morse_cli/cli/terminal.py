@@ -35,10 +35,8 @@ def bar(name: object, total: int | None, unit: str, **options: Any) -> "tqdm[Any
     """Shown only on a terminal, and gone when it is done."""
     from tqdm import tqdm
 
-    label = printable(name)[-40:]
-    return tqdm(
-        desc=label, total=total, unit=unit, leave=False, disable=None, dynamic_ncols=True, **options
-    )
+    options = {"leave": False, "disable": None, "dynamic_ncols": True} | options
+    return tqdm(desc=printable(name)[-40:], total=total, unit=unit, **options)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

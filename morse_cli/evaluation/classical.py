@@ -45,10 +45,8 @@ class Classical:
 @timed("flow")
 def _mask(window: tuple[Stamp, Array, list[Array]]) -> Mask:
     stamp, source, targets = window
-    dis, grid = (
-        cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM),
-        pixel_grid(*source.shape),
-    )
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    grid = pixel_grid(*source.shape)
     worst = np.zeros(source.shape, np.float32)
     for target in targets:
         matches = grid + dis.calc(source, target, None)  # type: ignore[call-overload]

@@ -36,16 +36,11 @@ def benchmark(
         def timed(name: str, job: SegmentJob, settings: Settings) -> dict[str, Any]:
             out = Path(scratch, job.output_name(Path(name)))
             started = monotonic()
-            done = subprocess.run(
-                [sys.executable, "-m", __name__],
-                input=pickle.dumps((name, job, settings, path, out)),
-                capture_output=True,
-            )
+            command, given = [sys.executable, "-m", __name__], (name, job, settings, path, out)
+            done = subprocess.run(command, input=pickle.dumps(given), capture_output=True)
             seconds = monotonic() - started
             if done.returncode:
-                reason = (done.stderr.decode(errors="replace").splitlines() or ["it was killed"])[
-                    -1
-                ]
+                reason = ["it was killed", *done.stderr.decode(errors="replace").splitlines()][-1]
                 raise MorseError(reason)
             run = json.loads(done.stdout)
             return {"name": name, "seconds": seconds, "fps": run["frames"] / seconds, **run}

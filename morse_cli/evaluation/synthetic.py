@@ -86,12 +86,8 @@ def render_clip(
     for attempt in count():
         rng = np.random.default_rng([list(SETTINGS).index(setting), number, attempt])
         builder = SceneBuilder(rng, UnseenProps(), size_hw, frames, *SETTINGS[setting], pace=0.8)
-        scene = (
-            builder.world_scene,
-            builder.photo_scene,
-            builder.world_scene,
-            builder.street_scene,
-        )[number % 4]()
+        kinds = builder.world_scene, builder.photo_scene, builder.world_scene, builder.street_scene
+        scene = kinds[number % 4]()
         # A clip of a moving setting whose movers are all out of sight would test nothing.
         seen = (
             raster.label(scene, raster.draw(scene, f), f + 1) == Label.MOVING

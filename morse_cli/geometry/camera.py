@@ -57,9 +57,8 @@ def _times(matrix: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
 def camera_of(pair: FlowPair) -> CameraFit:
     """One fit serves a pair and its reverse."""
     original = pair.reverse if pair.flipped else pair
-    return once(pair.cache, fit_camera, lambda: fit_camera(*_trusted_matches(original)))[
-        pair.flipped
-    ]
+    both = once(pair.cache, fit_camera, lambda: fit_camera(*_trusted_matches(original)))
+    return both[pair.flipped]
 
 
 def fit_camera(

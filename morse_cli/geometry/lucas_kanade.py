@@ -48,9 +48,7 @@ def refine(pair: FlowPair) -> Patches:
     matched = warp(pair.target.full_grey, enlarge(2 * pair.forward, source.shape))
     error: Array = cv2.addWeighted(source, 1, matched, -pair.gain, 0, dtype=cv2.CV_32F)
     error -= cv2.blur(error, (9, 9))  # light and shade
-    along_x, along_y, energy = (
-        resize(part * error, xx.shape) for part in (slope_x, slope_y, error)
-    )
+    along_x, along_y, energy = (resize(g * error, xx.shape) for g in (slope_x, slope_y, error))
     damping = DAMPING * (1 + energy)
     xx, yy = xx + damping, yy + damping
     determinant = xx * yy - xy * xy

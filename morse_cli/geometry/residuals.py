@@ -18,7 +18,7 @@ DENSE_DIRECTED, REFINED_DIRECTED = (0, 1, 3, 4), (10, 11)
 Scaled = tuple[Tensor, float]  # [N, h, w] values, and a factor that brings them near 1
 
 
-def dense_residuals(colours: Tensor, target: Tensor, matches: DenseMatches) -> Tensor:
+def dense(colours: Tensor, target: Tensor, matches: DenseMatches) -> Tensor:
     """[N, DENSE_CHANNELS, h, w], from the source's and the target's colours, [N, 3, h, w]."""
     (height, width), camera = colours.shape[-2:], matches.camera
     x = torch.arange(width, device=colours.device, dtype=torch.float32)
@@ -48,13 +48,8 @@ def dense_residuals(colours: Tensor, target: Tensor, matches: DenseMatches) -> T
     def each(value: Tensor) -> Tensor:
         return value[:, None, None]
 
-    signed = [
-        (off_x, 6),
-        (off_y, 6),
-        (off_x * normal_y - off_y * normal_x, 6),
-        (flow_x, 1),
-        (flow_y, 1),
-    ]
+    along_line = off_x * normal_y - off_y * normal_x
+    signed = [(off_x, 6), (off_y, 6), (along_line, 6), (flow_x, 1), (flow_y, 1)]
     sizes = [
         (off_plane, 6),
         (off_plane / each(camera.homography_p90 + 0.05), 1),
@@ -75,7 +70,7 @@ def dense_residuals(colours: Tensor, target: Tensor, matches: DenseMatches) -> T
     return _compressed(signed, sizes, signed_first=True)
 
 
-def normalised_residuals(matches: RefinedMatches) -> Tensor:
+def normalised(matches: RefinedMatches) -> Tensor:
     """[N, REFINED_CHANNELS, H/4, W/4]: residuals over how precisely each match is known."""
     (x, y, match_x, match_y), camera = matches.points.unbind(1), matches.camera
     xx, xy, yy = matches.structure.unbind(1)

@@ -33,8 +33,8 @@ _users_threads: list[tuple[int, int]] = []
 def _own_threads() -> Iterator[None]:
     """OpenCV's and PyTorch's thread counts are global. The last run to end restores the user's."""
     with _threads_lock:
-        _users_threads.append(
-            _users_threads[0] if _users_threads else (cv2.getNumThreads(), torch.get_num_threads())
+        _users_threads.extend(
+            _users_threads[:1] or [(cv2.getNumThreads(), torch.get_num_threads())]
         )
         cv2.setNumThreads(1)
     try:

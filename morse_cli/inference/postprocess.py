@@ -12,11 +12,11 @@ from statistics import fmean
 import cv2
 import numpy as np
 
-from morse_cli.frames import MAX_LOGIT, Array, regions_touching
+from morse_cli.frames import Array, regions_touching
 from morse_cli.geometry.camera import camera_of
 from morse_cli.geometry.flow import FlowPair, warp
 from morse_cli.inference.timeline import UniqueFrame
-from morse_cli.model.calibration import Calibration
+from morse_cli.model.calibration import MAX_LOGIT, Calibration
 from morse_cli.parallel import CORES, ordered_map
 from morse_cli.profiling import timed
 

@@ -64,18 +64,13 @@ def aligned(picture: Array, reference: Array) -> Array | None:
     What it does not show is filled from `reference`, and so counts as still.
     """
     sift = cv2.SIFT.create(2000, contrastThreshold=0.01)
-    (own, own_codes), (theirs, their_codes) = (
-        sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), None)
-        for rgb in (picture, reference)
-    )
+    greys = (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (picture, reference))
+    (own, own_codes), (theirs, their_codes) = (sift.detectAndCompute(g, None) for g in greys)
     if min(len(own), len(theirs)) < LEAST_MATCHES:
         return None
     nearest = cv2.BFMatcher().knnMatch(own_codes, their_codes, k=2)
-    pairs = [
-        (own[a.queryIdx].pt, theirs[a.trainIdx].pt)
-        for a, b in nearest
-        if a.distance < 0.75 * b.distance
-    ]
+    distinct = (best for best, second in nearest if best.distance < 0.75 * second.distance)
+    pairs = [(own[match.queryIdx].pt, theirs[match.trainIdx].pt) for match in distinct]
     if len(pairs) < LEAST_MATCHES:
         return None
     p, q = np.array(pairs, np.float32).transpose(1, 0, 2)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import pairwise, zip_longest
+from itertools import pairwise, starmap, zip_longest
 from typing import TypeVar
 
 from morse_cli.frames import Array, Frame, Stamp
@@ -104,7 +104,7 @@ class Timeline:
         return self.pool.submit(timed("flow")(function), *map(self.steps_along, routes))
 
     def walk(self, position: int, direction: int, steps: int) -> list[Route]:
-        """Paths of 1 to `steps` gaps, as far as the shot goes."""
+        """Routes of 1 to `steps` gaps, as far as the shot goes."""
         route: Route = (position,)
         while len(route) <= steps and (other := self.neighbour(route[-1], direction)) is not None:
             if self.request(route[-1], other).result().is_cut:
@@ -119,9 +119,8 @@ class Timeline:
         ahead = self.walk(position, lead, count - len(behind))
         behind = self.walk(position, -lead, count - len(ahead))
         routes = [route for both in zip_longest(ahead, behind) for route in both if route]
-        return (
-            routes or self._short_of_a_gap(position, lead) or self._short_of_a_gap(position, -lead)
-        )
+        routes = routes or self._short_of_a_gap(position, lead)
+        return routes or self._short_of_a_gap(position, -lead)
 
     def _short_of_a_gap(self, position: int, direction: int) -> list[Route]:
         """In a shot shorter than the gap, its farthest frame is the best that there is."""
@@ -140,11 +139,8 @@ class Timeline:
             position = min(self.held) if earlier is None else earlier
         self.held = {p: frame for p, frame in self.held.items() if p >= position}
         self.pairs = {ends: pair for ends, pair in self.pairs.items() if ends[0] >= position}
-        self.neighbours = {
-            key: other
-            for key, other in self.neighbours.items()
-            if key[0] >= position and (other is None or other >= position)
-        }
+        kept = {*self.held, None}
+        self.neighbours = {k: p for k, p in self.neighbours.items() if {k[0], p} <= kept}
         return position
 
 
@@ -157,8 +153,7 @@ def _connect(between: list[UniqueFrame]) -> FlowPair:
     if len(between) == 2:
         pair = step(*between)
     else:
-        pair = best_of(
-            match(between[0].view, between[-1].view), (step(*p) for p in pairwise(between))
-        )
+        direct = match(between[0].view, between[-1].view)
+        pair = best_of(direct, starmap(step, pairwise(between)))
     _ = pair.is_cut, pair.tracked_share  # worked out here, off the planning thread
     return pair

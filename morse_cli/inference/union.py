@@ -22,12 +22,13 @@ import cv2
 import numpy as np
 
 from morse_cli.errors import OutputError
-from morse_cli.frames import MAX_LOGIT, Array, Stamp
+from morse_cli.frames import Array, Stamp
 from morse_cli.geometry.flow import FlowPair, View, best_of, estimate, match, warp
 from morse_cli.geometry.matches import PreparedPair, prepare_pair
 from morse_cli.inference.postprocess import FrameLogits, pair_logits
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.window import Logits
+from morse_cli.model.calibration import MAX_LOGIT
 from morse_cli.parallel import CORES, batched, ordered_map
 from morse_cli.profiling import timed
 

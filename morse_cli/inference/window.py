@@ -7,12 +7,13 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from morse_cli.frames import MAX_LOGIT, Array
+from morse_cli.frames import Array
 from morse_cli.geometry.matches import REACH, PreparedPair, prepare_pair, window_inputs
 from morse_cli.inference.key_frames import KeyFrames
 from morse_cli.inference.postprocess import FrameLogits, pair_logits, window_logits
 from morse_cli.inference.predictor import Batch, Predictor
 from morse_cli.inference.timeline import Route, Timeline
+from morse_cli.model.calibration import MAX_LOGIT
 from morse_cli.parallel import batched
 from morse_cli.profiling import timed
 from morse_cli.settings import Granularity, Settings
@@ -30,11 +31,20 @@ class Window:
     # A pair is predicted once for both directions, under its route in the order of time.
     pairs: dict[Route, tuple[Logits, Future[PreparedPair]]] = field(default_factory=dict)
 
+    @property
+    def reach(self) -> int:
+        """In gaps, what the window network sees to each side. 1 where it does not run."""
+        runs = self.predictor.model.window and self.settings.granularity != Granularity.PAIR
+        return REACH if runs else 1
+
     def submit(
         self, network: Executor, size: int, spare: int
     ) -> Iterator[Callable[[], FrameLogits]]:
         """Start batches of `size` frames. A function for each frame waits for its logits."""
-        timeline, reach = self.timeline, max(self.settings.target_count, REACH) + self.keys.reach
+        timeline, reach = (
+            self.timeline,
+            max(self.settings.target_count, self.reach) + self.keys.reach,
+        )
         for positions in batched(takewhile(timeline.has, count()), size):
             batch, last = Batch(self.predictor), positions[-1]
             self._request_flow(last, size + spare)
@@ -57,13 +67,13 @@ class Window:
 
     def _add(self, position: int, batch: Batch) -> Callable[[], FrameLogits]:
         timeline, source, frame = self.timeline, self.keys.source, self.timeline.held[position]
-        behind, ahead = (timeline.walk(position, direction, REACH) for direction in (-1, 1))
+        behind, ahead = (timeline.walk(position, direction, self.reach) for direction in (-1, 1))
         targets, near = (
             [route for route in routes if not frame.view.same_as(timeline.held[route[-1]].view)]
             for routes in (timeline.targets(position, self.settings.target_count), behind + ahead)
         )
-        window, as_pairs = None, self.settings.granularity == Granularity.PAIR
-        if targets and len(near) > 1 and self.predictor.model.window and not as_pairs:
+        window = None
+        if targets and len(near) > 1 and self.reach == REACH:  # a lone target is just a pair
             before, after = ([(position,), *routes][-1] for routes in (behind, ahead))
             inputs = timeline.prepare(window_inputs, before[::-1], after)
             window = batch.add_window(source(position), inputs.result)

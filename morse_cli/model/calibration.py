@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import log
 
+MAX_LOGIT = 10.0  # logits are kept within this of zero
+
 
 @dataclass(frozen=True)
 class Calibration:

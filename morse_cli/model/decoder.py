@@ -85,7 +85,6 @@ class QueryDecoder(nn.Module):
         if count:
             margins, cells = logits.abs().topk(count, largest=False, sorted=False)
             queried = self(encoding, centres(size_hw, logits.device).flatten(0, 1)[cells]).float()
-            logits = logits.scatter(
-                1, cells, queried.where(margins < unsure, logits.gather(1, cells))
-            )
+            queried = queried.where(margins < unsure, logits.gather(1, cells))
+            logits = logits.scatter(1, cells, queried)
         return logits.unflatten(1, size_hw)

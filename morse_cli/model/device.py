@@ -29,9 +29,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device(name)
     with warnings.catch_warnings(action="ignore"):  # PyTorch takes a page to say what we do below
         present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
-        gpu = next(
-            (kind for kind, found in present.items() if found and name in (kind, "auto")), ""
-        )
+        gpu = next((kind for kind in present if present[kind] and name in (kind, "auto")), "")
         fault = _fault_of(torch.device(gpu)) if gpu else "PyTorch finds no such device here"
     if not fault:
         return torch.device(gpu)

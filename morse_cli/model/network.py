@@ -4,13 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from morse_cli.geometry import residuals
 from morse_cli.geometry.matches import PairInputs, WindowInputs
-from morse_cli.geometry.residuals import (
-    DENSE_DIRECTED,
-    REFINED_DIRECTED,
-    dense_residuals,
-    normalised_residuals,
-)
 from morse_cli.model.calibration import Calibration
 from morse_cli.model.config import IMAGENET, PATCH, ModelConfig
 from morse_cli.model.decoder import PairEncoding, QueryDecoder
@@ -57,9 +52,7 @@ class Morse(nn.Module):
         if self.vit is None or self.project is None:
             tokens = codes.new_zeros(len(codes), 2 * self.config.widths[-1], *codes.shape[-2:])
         else:
-            seen_hw = [
-                round(n * self.config.vit_scale / PATCH) * PATCH for n in pictures.shape[-2:]
-            ]
+            seen_hw = [round(n * self.config.vit_scale / PATCH) * PATCH for n in rgb.shape[1:3]]
             seen = F.interpolate(pictures, seen_hw, mode="bilinear", antialias=True)
             levels = self.vit((seen - self.imagenet[0]) / self.imagenet[1])
             tokens = resample(self.project(torch.cat(levels, 1)), codes.shape[-2:])
@@ -73,32 +66,27 @@ class Morse(nn.Module):
         """For `decoder`. Rows i and N + i are the two directions of a pair."""
         branches, finest, encoder = [], [views.stride2], self.pair_encoder
         if encoder.evidence and inputs:
-            finest.append(dense_residuals(views.colours, opposite(views.colours), inputs.dense))
+            finest.append(residuals.dense(views.colours, opposite(views.colours), inputs.dense))
             branches.append([encoder.read(finest[-1])])
         if encoder.refined and inputs and inputs.refined:
-            residuals = normalised_residuals(inputs.refined)
-            branches.append(
-                encoder.refined(residuals.contiguous(memory_format=torch.channels_last))
-            )
+            refined = residuals.normalised(inputs.refined)
+            branches.append(encoder.refined(refined.contiguous(memory_format=torch.channels_last)))
         return self.decoder.prepare(finest, encoder(views, *branches))
 
     def encode_windows(self, colours: Tensor, inputs: WindowInputs) -> Tensor:
         """For `window`, [N, C, H/4, W/4]: the two sides' mean, the span, and their difference."""
         targets = inputs.colours.flatten(0, 1).permute(0, 3, 1, 2).contiguous() / 255
         sources = colours[:, None].expand(-1, 2, -1, -1, -1).flatten(0, 1)
-        dense = dense_residuals(sources, targets, merged(inputs.dense))
-        refined = normalised_residuals(merged(inputs.refined)).unflatten(0, (-1, 3))
-        for channel in DENSE_DIRECTED:
+        dense = residuals.dense(sources, targets, merged(inputs.dense))
+        refined = residuals.normalised(merged(inputs.refined)).unflatten(0, (-1, 3))
+        for channel in residuals.DENSE_DIRECTED:
             dense[:, channel] *= inputs.signs.view(-1, 1, 1)
-        for channel in REFINED_DIRECTED:
+        for channel in residuals.REFINED_DIRECTED:
             refined[:, :2, channel] *= inputs.signs[..., None, None]
         both = self.pair_encoder.read(dense).unflatten(0, (-1, 2)), refined
         sides = [(part[:, 0], part[:, 1]) for part in both]
-        parts = [
-            *(a.lerp(b, 0.5) for a, b in sides),
-            refined[:, 2],
-            *((a - b).abs_() for a, b in sides),
-        ]
+        means, differences = [a.lerp(b, 0.5) for a, b in sides], [(a - b).abs_() for a, b in sides]
+        parts = [*means, refined[:, 2], *differences]
         return torch.cat([part.permute(0, 2, 3, 1) for part in parts], -1).permute(0, 3, 1, 2)
 
     def for_inference(self) -> "Morse":

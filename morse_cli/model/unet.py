@@ -53,11 +53,8 @@ class UNet(nn.Module):
         self.refined = SideBranch(REFINED_CHANNELS, c4, config) if config.refinement else None
         self.down4 = Conv(c4, c4)
         self.to8, self.down8 = Conv(c4, c8, 3, 2), Conv(c8, c8)
-        self.to16, self.mix16, self.down16 = (
-            Conv(c8, c16, 3, 2),
-            Conv(3 * c16, c16, 1),
-            Conv(c16, c16),
-        )
+        self.to16, self.mix16 = Conv(c8, c16, 3, 2), Conv(3 * c16, c16, 1)
+        self.down16 = Conv(c16, c16)
 
         self.to_joint = Conv(c16, joint, 3, config.joint_pool)
         self.position = Position(joint)

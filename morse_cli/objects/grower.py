@@ -9,15 +9,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from morse_cli.frames import (
-    MAX_LOGIT,
-    Array,
-    Frame,
-    Mask,
-    connected_regions,
-    enlarge,
-    regions_touching,
-)
+from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, regions_touching
+from morse_cli.model.calibration import MAX_LOGIT
 from morse_cli.objects.identities import Identities
 from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt, Sam
 from morse_cli.parallel import batched
@@ -49,14 +42,12 @@ def grow(masks: Iterable[Mask], frames: Iterable[Frame], sam: Sam) -> Iterator[M
         for (mask, frame), regions, embedded in zip(group, found, grows, strict=True):
             propose = partial(sam.propose, next(embeddings) if embedded else [])
             objects = find_objects(*regions, identities.follow(frame), propose, sam.largest_batch)
-            owners = np.array(
-                identities.assign(frame.stamp.time, [o > 0 for o in objects]), np.uint8
-            )
+            owners = identities.assign(frame.stamp.time, [logits > 0 for logits in objects])
             if not objects:
                 yield replace(mask, identities=np.zeros(SQUARE, np.uint8))
             else:
-                stack = np.stack(objects).clip(-MAX_LOGIT, MAX_LOGIT)
-                yield Mask(mask.stamp, stack.max(0), 0.0, owners[stack.argmax(0)])
+                each = np.stack(objects).clip(-MAX_LOGIT, MAX_LOGIT)
+                yield Mask(mask.stamp, each.max(0), 0.0, np.array(owners, np.uint8)[each.argmax(0)])
 
 
 def regions_of(mask: Mask) -> tuple[list[Region], Array]:
@@ -134,11 +125,8 @@ def _found_again(expected: Array, moving: Array, candidates: Array) -> Array | N
     inside = candidates > 0
     fits = (inside & expected).sum((1, 2)) / (inside | expected).sum((1, 2))
     best = fits.argmax()
-    return (
-        candidates[best]
-        if fits[best] > 0.75 and moving[inside[best]].mean() > LEAST_MOVING_SHARE / 3
-        else None
-    )
+    still_moves = fits[best] > 0.75 and moving[inside[best]].mean() > LEAST_MOVING_SHARE / 3
+    return candidates[best] if still_moves else None
 
 
 def _prompt(region: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,9 +83,7 @@ class Sam(OnDevice):
                 answers.append(ask(input_points=points[rows, :2].reshape(1, -1, 1, 2)))
             masks = [own.pred_masks.reshape(count, -1, MASK_SIDE, MASK_SIDE) for own in answers]
             ratings = torch.cat([own.iou_scores.reshape(count, -1) for own in answers], 1)
-            return [
-                part for both in zip(torch.cat(masks, 1), ratings, strict=True) for part in both
-            ]
+            return list(chain.from_iterable(zip(torch.cat(masks, 1), ratings, strict=True)))
 
         results = Download(self.in_chunks("objects", run, len(prompts)))
         counts = enumerate(9 if prompt.beyond else 3 for prompt in prompts)

@@ -74,10 +74,9 @@ def write_masks(clip: Clip, masks: Iterable[Mask], path: Path, kind: Format, mat
     elif kind == Format.JSONL:
         sinks.to_lines(path, masks, lambda mask: _rle_line(mask.stamp, alpha(mask)))
     elif kind == Format.MOV:
-        writer = write.VideoWriter(path, write.MATTE_MOV, clip)
         items = zip(masks, clip.originals(), strict=False)
-        sinks.to_writer(
-            writer, items, lambda i: writer.prepare_matte(i[0].stamp, i[1], alpha(i[0]))
+        sinks.to_video(
+            path, write.MATTE_MOV, clip, items, lambda i: (i[0].stamp, alpha(i[0]), i[1])
         )
     else:
         sinks.to_video(path, _ENCODINGS[kind], clip, masks, lambda m: (m.stamp, alpha(m)))

@@ -22,13 +22,8 @@ _SAME_TIME = Fraction(2, 1000)
 
 def saved_masks(path: Path) -> Callable[[Stamp], Array]:
     """Gives each frame's [H, W] uint8 mask. Frames must be asked for in order."""
-    find = (
-        _by_name(path)
-        if path.is_dir()
-        else _by_line(path)
-        if path.suffix.lower() == ".jsonl"
-        else _by_time(path)
-    )
+    by_file = _by_line if path.suffix.lower() == ".jsonl" else _by_time
+    find = _by_name(path) if path.is_dir() else by_file(path)
 
     def mask_of(stamp: Stamp) -> Array:
         alpha = find(stamp)

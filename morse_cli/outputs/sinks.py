@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from morse_cli.frames import Array, Frame, Stamp
 from morse_cli.parallel import CORES, ordered_map
@@ -12,7 +12,7 @@ from morse_cli.profiling import timed
 from morse_cli.storage.ownership import SIGNATURE, Claim, Destination
 from morse_cli.video.arrays import ArrayClip
 from morse_cli.video.clip import Clip
-from morse_cli.video.write import MP4, Encoding, Prepared, VideoWriter
+from morse_cli.video.write import MP4, Encoding, VideoWriter
 
 Item = TypeVar("Item")
 
@@ -39,18 +39,12 @@ def to_video(
     encoding: Encoding,
     clip: Clip,
     items: Iterable[Item],
-    draw: Callable[[Item], tuple[Stamp, Array]],
+    draw: Callable[[Item], tuple[Any, ...]],
     tag: str = "",
 ) -> None:
-    writer = VideoWriter(path, encoding, clip, tag)
-    to_writer(writer, items, lambda item: writer.prepare(*draw(item)))
-
-
-def to_writer(
-    writer: VideoWriter, items: Iterable[Item], prepare: Callable[[Item], Prepared]
-) -> None:
-    with writer:
-        prepared = ordered_map(timed("write")(prepare), items, _WORKERS)
+    with VideoWriter(path, encoding, clip, tag) as writer:
+        prepare = timed("write")(lambda item: writer.prepare(*draw(item)))
+        prepared = ordered_map(prepare, items, _WORKERS)
         # One thread encodes, so that this one is free to keep the model fed.
         deque(ordered_map(timed("write")(writer.write), prepared, 1), maxlen=0)
 

@@ -127,11 +127,8 @@ class Claim(ExitStack):
 
     def commit(self, outcome: dict[str, object] | None = None) -> None:
         with reporting(self.destination.path):
-            written = {
-                path.relative_to(self.staged).as_posix(): path
-                for path in self.staged.rglob("*")
-                if path.is_file()
-            }
+            staged = filter(Path.is_file, self.staged.rglob("*"))
+            written = {path.relative_to(self.staged).as_posix(): path for path in staged}
             old, record = self._displaced(written), None
             if self.run:
                 files = {name: Fingerprint.of(path) for name, path in sorted(written.items())}

@@ -99,12 +99,8 @@ class Staging:
     ) -> None:
         """Once the journal is written, the new output counts, whoever completes the swap."""
         root = self.path if is_folder else self.path.parent
-        journal = {
-            "is_folder": is_folder,
-            "new": sorted(new),
-            "old": {name: _seen(root / name) for name in sorted(old)},
-            "record": record,
-        }
+        seen = {name: _seen(root / name) for name in sorted(old)}
+        journal = {"is_folder": is_folder, "new": sorted(new), "old": seen, "record": record}
         write_atomically(self.place / _JOURNAL, json.dumps(journal))
         self.settle()
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise, starmap
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.random import Generator
 
 from morse_cli.frames import Array, connected_regions, enlarge, resize
 from morse_cli.geometry.camera import camera_of, epipolar_residual
-from morse_cli.geometry.flow import FlowPair, pixel_grid
+from morse_cli.geometry.flow import FlowPair, View, compose, match, pixel_grid
 from morse_cli.geometry.matches import can_propagate
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
@@ -35,10 +36,17 @@ class LabelledClip:
     subject_only: bool = False  # the labels leave out whatever else moves
     leaps: bool = False  # the frames stand for moments far apart
 
+    def flows(self, pairs: Pairs) -> list[FlowPair]:
+        self.steps = list(starmap(match, pairwise(map(View.of, self.pictures))))
+        between = cache(lambda first, last: compose(self.steps[first:last]))
+        flows = [between(s, t) if s < t else between(t, s).reverse for s, t in pairs]
+        self._ignore_bystanders(flows)
+        return flows
+
     def can_propagate(self, to_key: FlowPair) -> bool:
         return not self.leaps and can_propagate(to_key)
 
-    def ignore_bystanders(self, flows: list[FlowPair]) -> None:
+    def _ignore_bystanders(self, flows: list[FlowPair]) -> None:
         """Take the label off well-tracked background that leaves its epipolar lines."""
         for labels, pair in zip(self.labels, flows, strict=True) if self.subject_only else ():
             grid = pixel_grid(*pair.fb_error.shape)
@@ -138,9 +146,8 @@ class ClipSampler:
         return self._drifting(rng, pairs, lambda: step_px)
 
     def _drifting(self, rng: Generator, pairs: Pairs, step_px: Callable[[], Array]) -> LabelledClip:
-        scene = SceneBuilder(
-            rng, self.footage, self.recipe.size_hw, _length(pairs), 1
-        ).gesture_scene()
+        builder = SceneBuilder(rng, self.footage, self.recipe.size_hw, _length(pairs), 1)
+        scene = builder.gesture_scene()
         ticks, cards = np.arange(_length(pairs))[:, None], []
         for card in scene.cards:
             if card.label != Label.BACKGROUND:

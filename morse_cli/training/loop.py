@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
 from morse_cli.storage.staging import Staging, check_writable
-from morse_cli.tensors import merged, rows_of, tree_map
+from morse_cli.tensors import merged, rows_of, tree_leaves, tree_map
 from morse_cli.training.footage import Footage
 from morse_cli.training.recipe import Recipe
 from morse_cli.training.trainer import Batch, Trainer
@@ -44,11 +44,8 @@ class Replay:
             self.store = tree_map(
                 lambda x: x.new_empty(self.chunks, *x.shape, device=self.device), samples
             )
-        tree_map(
-            lambda kept, new: kept[chunk % self.chunks].copy_(new, non_blocking=True),
-            self.store,
-            samples,
-        )
+        for kept, new in zip(tree_leaves(self.store), tree_leaves(samples), strict=True):
+            kept[chunk % self.chunks].copy_(new, non_blocking=True)
 
     def draw(self, latest_chunk: int) -> Batch:
         held = min(latest_chunk + 1, self.chunks) * self.size

@@ -1,5 +1,8 @@
 """The query sampler and the training loss."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,11 +12,21 @@ from morse_cli.model.frame_encoder import CODE_WIDTH
 from morse_cli.model.layers import to_tokens
 from morse_cli.model.network import Morse
 from morse_cli.rendering.cards import Label
-from morse_cli.tensors import cat, rows_of
+from morse_cli.tensors import cat, rows_of, stack
 from morse_cli.training.samples import SOURCES, Pairs, Sample
 
 # For each frame, the two pairs that it is the source of.
 _OWN_PAIRS = [[i for i, source in enumerate(SOURCES) if source == s] for s in range(3)]
+
+
+class Stage(NamedTuple):
+    """What a run learns from: from nothing, in tuning, or for the window network."""
+
+    samples: Callable[..., Any]  # the data set
+    losses: Callable[[Morse, Any, int], dict[str, Tensor]]
+    freeze: Callable[[Morse], None] = lambda model: None
+    prepare: Callable[[Morse, Any], Any] = lambda model, samples: samples  # what no step changes
+    collate: Callable[[list[Any]], Any] = stack
 
 
 def sample_queries(labels: Tensor, coarse: Tensor, count: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Samples of three frames, for the pairs. Sample number n is the same on every machine."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from morse_cli.geometry.flow import View, compose, match
 from morse_cli.geometry.matches import PairInputs, key_frame_inputs, prepare_pair
 from morse_cli.model.network import POSE_NUMBERS
 from morse_cli.tensors import stack
@@ -51,14 +49,9 @@ class Samples(Dataset[Sample]):
         kind = self.clips.choose_kind(rng)
         # Frames that are not kept only serve to compose the flow.
         kept = [0, 1, 2 if rng.random() < 0.88 else int(rng.integers(3, 8))]
-        clip = self.clips.shoot(rng, kind, [(kept[s], kept[t]) for s, t in PAIRS])
-
-        first, *rest = (match(*pair) for pair in pairwise(map(View.of, clip.pictures)))
-        flows = [first, compose(rest)]
-        flows.append(compose(flows))
-        prepared = [prepare_pair([flow], self.recipe.model.refinement) for flow in flows]
-        flows += [flow.reverse for flow in flows]
-        clip.ignore_bystanders(flows)
+        clip = self.clips.shoot(rng, kind, pairs := [(kept[s], kept[t]) for s, t in PAIRS])
+        flows = clip.flows(pairs)
+        prepared = [prepare_pair([flow], self.recipe.model.refinement) for flow in flows[:3]]
 
         key, keys = rng.choice(4, p=[0.38, 0.1, 0.38, 0.14]), [0, 1, 2]
         to_key = [key_frame_inputs([], self.recipe.size_hw)] * 3

@@ -14,15 +14,18 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from morse_cli.errors import MorseError, OutputError
+from morse_cli.errors import MorseError, OptionError, OutputError
 from morse_cli.model import checkpoint
 from morse_cli.model.config import ModelConfig
 from morse_cli.model.device import autocast, fastest_precision
 from morse_cli.model.layers import narrow_weights
 from morse_cli.model.network import Morse
 from morse_cli.storage.ownership import Destination, write_whole
+from morse_cli.training.losses import Stage, batch_losses
 from morse_cli.training.recipe import Recipe
-from morse_cli.training.stages import stage_of
+from morse_cli.training.samples import Samples
+from morse_cli.training.tuning import TUNING
+from morse_cli.training.windows import WINDOWS
 
 Batch = tuple[Any, ...]  # a named tuple, of the kind that the stage works on
 
@@ -30,9 +33,7 @@ Batch = tuple[Any, ...]  # a named tuple, of the kind that the stage works on
 class _Losses(nn.Module):
     """A module, so that `DistributedDataParallel` can average its gradients."""
 
-    def __init__(
-        self, model: Morse, losses: Callable[..., dict[str, Tensor]], queries: int
-    ) -> None:
+    def __init__(self, model: Morse, losses: Callable[..., Any], queries: int) -> None:
         super().__init__()
         self.model, self.forward = model, partial(losses, model, queries=queries)
 
@@ -43,7 +44,10 @@ class Trainer:
     def __init__(self, recipe: Recipe, device: torch.device, backbone: Path | None) -> None:
         torch.manual_seed(recipe.seed)
         self.recipe, self.device, self.step = recipe, device, 0
-        self.stage = stage_of(recipe)
+        if recipe.model.window and not recipe.start:
+            raise OptionError("the window network needs trained weights; give them with --start")
+        later = WINDOWS if recipe.model.window else TUNING
+        self.stage = later if recipe.start else Stage(Samples, batch_losses)
         self.model = checkpoint.build(recipe.model, backbone).to(device)
         if recipe.start:
             checkpoint.adopt(self.model, Path(recipe.start), backbone)
@@ -85,11 +89,8 @@ class Trainer:
 
     def learn(self, batch: Batch) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
-        rate = (
-            min(1, (self.step + 1) / (0.03 * self.recipe.steps))
-            * (1 + math.cos(math.pi * done))
-            / 2
-        )
+        warm_up = min(1, (self.step + 1) / (0.03 * self.recipe.steps))
+        rate = warm_up * (1 + math.cos(math.pi * done)) / 2
         with autocast(self.device, self.precision):
             losses = self.losses(batch)
         self.model.zero_grad()

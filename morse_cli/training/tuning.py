@@ -9,8 +9,8 @@ from torch import Tensor
 
 from morse_cli.model.network import Morse
 from morse_cli.tensors import rows_of
-from morse_cli.training.losses import pair_losses
-from morse_cli.training.samples import SOURCES, Sample
+from morse_cli.training.losses import Stage, pair_losses
+from morse_cli.training.samples import SOURCES, Sample, Samples
 
 
 def freeze_frames(model: Morse) -> None:
@@ -39,3 +39,6 @@ def tuning_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor
     pairs = rows_of(batch.pairs, (rows, directed))
     losses = pair_losses(model, model.encode_pairs(views, pairs.inputs), pairs, count, queries)
     return losses | {"pair": 3 * losses["pair"]}  # it stands for the window's loss too
+
+
+TUNING = Stage(Samples, tuning_losses, freeze_frames, with_tokens)

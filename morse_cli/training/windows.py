@@ -4,7 +4,7 @@ All that comes before it stays as it is, so that is worked out once for a sample
 """
 
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from math import isqrt
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import Dataset
 
-from morse_cli.geometry.flow import View, compose, match
 from morse_cli.geometry.matches import WindowInputs, key_frame_inputs, window_inputs
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.layers import to_tokens
@@ -23,7 +22,7 @@ from morse_cli.rendering.cards import Label
 from morse_cli.tensors import cat, stack, tree_map
 from morse_cli.training.clips import ClipSampler
 from morse_cli.training.footage import Footage
-from morse_cli.training.losses import coarse_loss, in_cells
+from morse_cli.training.losses import Stage, coarse_loss, in_cells
 from morse_cli.training.recipe import Recipe
 
 # Gaps behind and ahead of the source, and how often: a shot's ends have fewer.
@@ -62,16 +61,8 @@ class WindowSamples(Dataset[WindowSample]):
         targets = [frame for frame in range(source + ahead + 1) if frame != source]
         kind, share = self.clips.choose_kind(rng), self.recipe.upright
         clips = self.upright if share and rng.random() < share else self.clips
-        clip = clips.shoot(rng, kind, [(source, target) for target in targets])
-
-        steps = [match(*pair) for pair in pairwise(map(View.of, clip.pictures))]
-        flows = [
-            compose(steps[target:source]).reverse
-            if target < source
-            else compose(steps[source:target])
-            for target in targets
-        ]
-        clip.ignore_bystanders(flows)
+        clip = clips.shoot(rng, kind, pairs := [(source, target) for target in targets])
+        flows = clip.flows(pairs)
         labels = np.zeros_like(clip.labels[0])
         for label in (Label.UNKNOWN, Label.MOVING):
             labels[np.equal(clip.labels, label).any(0)] = label
@@ -83,7 +74,7 @@ class WindowSamples(Dataset[WindowSample]):
         return WindowSample(
             torch.from_numpy(np.stack([clip.pictures[source], clip.pictures[key]])),
             key_frame_inputs(route, clips.recipe.size_hw),
-            window_inputs(steps[:source], steps[source:]),
+            window_inputs(clip.steps[:source], clip.steps[source:]),
             torch.from_numpy(labels),
         )
 
@@ -148,3 +139,6 @@ def _cropped(batch: Encoded, chosen: Tensor, rows: int) -> list[Tensor]:
     levels = [crop(level)[chosen].permute(0, 3, 1, 2).float() for level in batch[:4]]
     affinity = crop(crop(batch.affinity), 3)[chosen].flatten(3).flatten(1, 2)
     return [*levels, F.normalize(affinity.float(), 1, -1), crop(batch.labels)[chosen]]
+
+
+WINDOWS = Stage(WindowSamples, window_losses, freeze_pairs, encode, by_shape)

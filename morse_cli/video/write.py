@@ -89,8 +89,12 @@ class VideoWriter(ExitStack):
         self.least_step = _GIF_LEAST_DELAY if encoding is GIF else 1
         self.end = Fraction(0)  # of the latest frame, on the output's clock
 
-    def prepare(self, stamp: Stamp, picture: Array) -> Prepared:
-        """Convert grey, RGB or RGBA for the encoder. Safe to call from any thread."""
+    def prepare(self, stamp: Stamp, picture: Array, under: av.VideoFrame | None = None) -> Prepared:
+        """Convert grey, RGB or RGBA, or the alpha for a frame `under` it. For any thread."""
+        if under is not None:
+            return stamp, prores.with_alpha(
+                under, self.clip.orientation, self.clip.size_hw, picture
+            )
         # In a folder of mixed sizes, the first picture sets the video's.
         height, width = self.clip.size_hw
         picture = resize(picture, (height, width * picture.shape[1] // stamp.size_hw[1]))
@@ -119,9 +123,6 @@ class VideoWriter(ExitStack):
         if pixels.startswith("yuv"):
             frame.colorspace = frame.color_primaries = frame.color_trc = BT709
         return stamp, frame
-
-    def prepare_matte(self, stamp: Stamp, original: av.VideoFrame, alpha: Array) -> Prepared:
-        return stamp, prores.with_alpha(original, self.clip.orientation, self.clip.size_hw, alpha)
 
     def write(self, prepared: Prepared) -> None:
         stamp, frame = prepared
@@ -175,9 +176,8 @@ class VideoWriter(ExitStack):
 
     def _finish(self, failure: object, *_: object) -> None:
         if failure is None and self.stream:
-            self.times.append(
-                max(self.times[-1] + self.least_step, round(self.end / self.time_base))
-            )
+            end = round(self.end / self.time_base)
+            self.times.append(max(self.times[-1] + self.least_step, end))
             self._encode(self.stream, self.held)
             self._encode(self.stream, None)
             if self.sound:
