@@ -68,7 +68,7 @@ def test_a_unions_progress_moves_before_its_first_mask(morse, example, monkeypat
         def __enter__(self):
             return self
 
-        def update(self, step):
+        def update(self, step=0):
             self.n += step
             shown.append(self.n)
 

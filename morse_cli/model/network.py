@@ -1,5 +1,7 @@
 """MoRSe, top to bottom: key frames, frames, and then pairs or windows."""
 
+from typing import Any, cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -94,7 +96,7 @@ class Morse(nn.Module):
         for module in list(self.modules()):
             if isinstance(module, Conv):
                 module.fold()
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return cast(Any, self).to(memory_format=torch.channels_last)
 
 
 def _as_pictures(rgb: Tensor) -> Tensor:

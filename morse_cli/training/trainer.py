@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -52,7 +52,7 @@ class Trainer:
         if recipe.start:
             checkpoint.adopt(self.model, Path(recipe.start), backbone)
         self.stage.freeze(self.model)
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        cast(Any, self.model).to(memory_format=torch.channels_last)
         self.average = deepcopy(self.model)
         self.trained = [p for p in self.model.parameters() if p.requires_grad]
         # Muon, which learns faster in short runs, takes matrices: kernels are viewed as such.
