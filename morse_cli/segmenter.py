@@ -39,7 +39,7 @@ _SAME_SHAPE = 0.1  # aspect ratios this close are stretched to one working size
 
 
 class Segmenter:
-    """Loads the model once. ClipSampler a `Settings`, or its fields as keywords."""
+    """Loads the model once. Takes a `Settings`, or its fields as keywords."""
 
     def __init__(self, settings: Settings | None = None, **options: Any) -> None:
         if not isinstance(settings, Settings | None):

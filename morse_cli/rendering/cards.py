@@ -50,7 +50,7 @@ class Camera:
     positions: Array  # [T, 3]
 
     def projection(self, frame: int) -> Array:
-        """ClipSampler a world direction to homogeneous pixels."""
+        """Takes a world direction to homogeneous pixels."""
         (height, width), focal = self.size_hw, self.focal_px[frame]
         lens = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
         return lens @ self.rotations[frame]
