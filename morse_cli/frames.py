@@ -46,6 +46,7 @@ class Mask:
     logits: Array  # [h, w] float32
     cutoff: float = 0.0  # the threshold, as a logit
     identities: Array | None = None  # [h, w] uint8: which object a cell belongs to, if known
+    judged: bool = True  # False if no other frame shares its view: then empty means unknown
 
     @property
     def moving(self) -> Array:

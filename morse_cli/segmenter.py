@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from fractions import Fraction
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from os import PathLike, fsdecode
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,12 @@ from numpy.typing import ArrayLike
 from morse_cli.errors import MorseError, MorseWarning, OptionError
 from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
 from morse_cli.geometry.flow import View, match
-from morse_cli.geometry.matches import prepare_pair
-from morse_cli.inference.pipeline import find_regions
-from morse_cli.inference.postprocess import pair_logits
+from morse_cli.geometry.matches import lone_inputs
+from morse_cli.inference.pipeline import find_regions, surroundings
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
 from morse_cli.model import checkpoint
-from morse_cli.model.calibration import MAX_LOGIT
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.model.device import choose_device
 from morse_cli.objects.grower import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam
@@ -85,19 +84,27 @@ class Segmenter:
         settings = self.settings
         if settings.step:
             settings.check_reach(round(abs(settings.step.in_seconds(clip.rate)) * clip.rate))
-        frames = clip.frames(partial(self._working_size, like_hw=clip.size_hw))
-        opening = list(islice(frames, 2))
-        if len(opening) < 2:
+        scale = partial(self._working_size, like_hw=clip.size_hw)
+        frames, opening = clip.frames_around(scale, surroundings(settings, clip.rate)), []
+        for frame in frames:
+            opening.append(frame)
+            if len(opening) > 1 and clip.side_of(frame.stamp) >= 0:
+                break
+        if len(opening) < 2 or not any(clip.holds(frame.stamp) for frame in opening):
             if clip.failure:
                 raise clip.failure
             if clip.damage:
                 raise MorseError(f"{clip.path}: {clip.damage}; too little is left to show motion")
             within = " between --start and --end" if clip.start or clip.end else ""
-            has = "only one frame" if opening else "no frames"
+            has = (
+                "only one frame"
+                if len(opening) == 1 and clip.holds(opening[0].stamp)
+                else "no frames"
+            )
             raise MorseError(f"{clip.path}: has {has}{within}, and motion takes two")
         masks = by_shape(
-            _shown(chain(opening, frames), seen),
-            lambda run: find_regions(run, clip.rate, self._predictor, settings, not clip.may_block),
+            _shown(chain(opening, frames), clip, seen),
+            lambda run: find_regions(run, clip, self._predictor, settings),
         )
         return grow(masks, clip.frames(_SQUARE), self._sam) if self._sam else masks
 
@@ -108,8 +115,9 @@ class Segmenter:
     def pair(self, source: Picture, target: Picture) -> Mask:
         """What moved in `source`, judged against `target`. Each is an RGB array or a file."""
         rgb, other = as_rgb(source, target)
-        logits, _ = self._pair(rgb, other)
-        mask = Mask(Stamp(0, Fraction(0), "00000", rgb.shape[:2]), logits, self.settings.cutoff)
+        logits, _, judged = self._pair(rgb, other)
+        stamp = Stamp(0, Fraction(0), "00000", rgb.shape[:2])
+        mask = Mask(stamp, logits, self.settings.cutoff, judged=judged)
         if self._sam:
             return next(grow([mask], [Frame(mask.stamp, resize(rgb, _SQUARE))], self._sam))
         return mask
@@ -129,29 +137,28 @@ class Segmenter:
             raise OptionError(f"points_xy must lie within the {width}x{height} source picture")
         return (1 / (1 + np.exp(-self._pair(rgb, other, where)[1]))).astype(np.float32)
 
-    def _pair(self, source: Array, target: Array, where: Array = _NOWHERE) -> tuple[Array, Array]:
-        """The [h, w] logits of `source`, and those at [Q, 2] points from -1 to 1."""
+    def _pair(
+        self, source: Array, target: Array, where: Array = _NOWHERE
+    ) -> tuple[Array, Array, bool]:
+        """The [h, w] logits of `source`, those at [Q, 2] points from -1 to 1, and `Mask.judged`."""
         scale = partial(self._working_size, like_hw=source.shape[:2])
         first, second = (resize(rgb, scale(rgb.shape[:2])) for rgb in (source, target))
         other = second if first.shape == second.shape else aligned(second, first)
         flow = match(View.of(first), View.of(first if other is None else other))
-        if other is None or flow.is_cut or flow.source.same_as(flow.target):
+        judged = other is not None and not flow.is_cut
+        if not judged or flow.source.same_as(flow.target):
             still = np.full(flow.source.grey.shape, -MAX_LOGIT, np.float32)
-            return still, np.full(len(where), -MAX_LOGIT)
+            return still, np.full(len(where), -MAX_LOGIT), judged
         batch = Batch(self._predictor, where if len(where) else None)
-        batch.add_pair(Source.alone(first), Source.alone(other), partial(prepare_pair, [flow]))
-        raw = (results := batch.run())[0][0]
-        logits = pair_logits(raw, flow, self._predictor.calibration)
-        if not len(where):
-            return logits, np.empty(0)
-        # A point gets the margins and the hysteresis of the cell that it lies in.
-        cells = np.array(raw.shape[::-1])
-        x, y = np.minimum((where + 1) / 2 * cells, cells - 1).astype(int).T
-        return logits, results[1][0] + (logits - raw)[y, x]
+        batch.add(Source.alone(first), partial(lone_inputs, flow))
+        results = batch.run()
+        return results[0], results[1] if len(where) else np.empty(0), True
 
 
-def _shown(frames: Iterable[Frame], seen: Callable[[Frame], object] | None) -> Iterator[Frame]:
+def _shown(
+    frames: Iterable[Frame], clip: Clip, seen: Callable[[Frame], object] | None
+) -> Iterator[Frame]:
     for frame in frames:
-        if seen:
+        if seen and clip.holds(frame.stamp):
             seen(frame)
         yield frame

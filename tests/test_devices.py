@@ -87,7 +87,7 @@ def test_mps_runs_out_of_memory_in_one_line(monkeypatch, staged):
         raise RuntimeError("MPS backend out of memory (MPS allocated: 8 GB)")
 
     segmenter = Segmenter(size=96)
-    monkeypatch.setattr(segmenter._predictor.model, "encode_pairs", full)
+    monkeypatch.setattr(segmenter._predictor.model, "decode", full)
     for ask in (segmenter.pair, lambda *pictures: segmenter.query(*pictures, [(5, 5)])):
         with pytest.raises(MorseError, match="out of GPU memory"):
             ask(*staged().frames([50, 52]))

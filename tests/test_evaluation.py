@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from media import encode, marked, redness, save_pictures
+from media import encode, marked, overlap, redness, save_pictures
 from PIL import Image
 
 from morse_cli.evaluation import synthetic
+from morse_cli.evaluation.datasets import find_cases
 from morse_cli.evaluation.paper import Paper
 from morse_cli.model.config import CONFIGS
 from morse_cli.video.inputs import open_clip
@@ -33,6 +34,28 @@ def test_any_tools_masks_are_scored(morse, tmp_path):
     assert scores["static"]["overall"] == pytest.approx({"PER": 100 / 24, "FER": 50})
     (tmp_path / "theirs/a/00005.png").unlink()
     assert morse("eval", "data", "--masks", "theirs").refused(1, "differ in number")
+
+
+def test_varied_clips_have_an_f_measure_and_blackouts_and_ignore_grey(morse, tmp_path):
+    labels = [np.where(np.arange(48)[:, None] < 4, np.uint8(128), mask) for mask in TRUTH]
+    save_pictures(tmp_path / "data/varied/dev/a", NAMES, labels)
+    encode(tmp_path / "data/varied/dev/a.mp4", marked())
+    found = [np.uint8(255) * (mask > 0) for mask in labels[:4]] + [0 * TRUTH[0]] * 2
+    save_pictures(tmp_path / "theirs/a", NAMES, found)
+    scores = report(morse, "data", "--masks", "theirs")["varied"]["overall"]
+    assert (scores["F-measure"], scores["blackouts"]) == pytest.approx((80, 100 / 3))
+
+
+def test_moving_clips_are_also_given_with_most_frames_left_out(tmp_path):
+    frames = marked(12, (48, 160))
+    truth = [np.uint8(255) * (redness(frame) > 0) for frame in frames]
+    save_pictures(tmp_path / "a", [f"{n:05}.png" for n in range(12)], truth)
+    encode(tmp_path / "a.mp4", frames)
+    whole, fifths = find_cases(tmp_path, sparse=True)  # every tenth would leave only two
+    assert (whole.group, fifths.group) == ("moving", "every 5th frame")
+    given = list(zip(fifths.source, fifths.truth(), strict=True))
+    assert len(given) == 3
+    assert all(overlap(redness(rgb) > 0, mask) > 0.8 for rgb, mask in given)
 
 
 def test_the_davis_layout_with_the_model_and_the_frozen_test(morse, tmp_path, staged):

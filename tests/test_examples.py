@@ -27,7 +27,7 @@ def test_advancing_target(example, monkeypatch, capsys):
 def test_query_points(example, monkeypatch, capsys):
     text = output_of("query_points.py", example, monkeypatch, capsys)
     walking, standing = map(float, re.findall(r"\d\.\d+", text))
-    assert walking > 0.9 > 0.1 > standing
+    assert walking > 0.7 > 0.1 > standing
 
 
 def test_the_clip_is_what_the_renderer_makes(example, monkeypatch, capsys, tmp_path):

@@ -7,8 +7,6 @@ from media import overlap
 
 from morse_cli import Segmenter
 from morse_cli.inference import pipeline
-from morse_cli.inference.postprocess import hysteresis
-from morse_cli.model.calibration import Calibration
 
 
 def masks(segmenter, staged):
@@ -17,15 +15,14 @@ def masks(segmenter, staged):
 
 @pytest.fixture(scope="module")
 def plain(staged):
-    """The ViT on every frame, every cell queried, one pair at a time, in float32."""
+    """The ViT on every frame, every cell queried, in float32."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "KEY_REACH", 0)
         patch.setattr("morse_cli.model.device.fastest_precision", lambda _: torch.float32)
         patch.setattr("morse_cli.inference.predictor.favours_int8", lambda _: False)
-        segmenter = Segmenter(device="cpu")
-        segmenter._predictor.unsure = np.inf
-        patch.setattr("morse_cli.model.decoder.QUERIED_SHARE", 1)
-        return masks(segmenter, staged)
+        patch.setattr("morse_cli.model.network.UNSURE", np.inf)
+        patch.setattr("morse_cli.model.network.QUERIED_SHARE", 1)
+        return masks(Segmenter(device="cpu"), staged)
 
 
 def test_the_default(segmenter, staged, plain):
@@ -59,12 +56,3 @@ def test_a_batch_that_does_not_fit_shrinks(segmenter, staged, monkeypatch):
     monkeypatch.setattr(tight._predictor.model, "encode_frames", one_frame_only)
     assert overlap(masks(tight, staged), masks(segmenter(fast=True), staged)) > 0.98
     assert tight._predictor.largest_batch == 1
-
-
-def test_only_regions_that_are_sure_somewhere_survive():
-    logits = np.full((20, 40), -5, np.float32)
-    logits[5:10, 5:10] = logits[5:10, 25:30] = 1
-    logits[7, 7] = 4
-    assert (hysteresis(logits, Calibration().pair_seed(0.01)) > 0).sum() == 25
-    assert (hysteresis(logits, Calibration().pair_seed(0.01))[5:10, 5:10] > 0).all()
-    assert not (hysteresis(logits, Calibration().pair_seed(0.2)) > 0).any()

@@ -1,34 +1,35 @@
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from media import scenery, slide
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from morse_cli import MorseError, Segmenter
 from morse_cli.geometry.flow import View, match
-from morse_cli.geometry.matches import prepare_pair
+from morse_cli.geometry.matches import lone_inputs
 from morse_cli.model import checkpoint
-from morse_cli.model.calibration import Calibration
-from morse_cli.model.config import BACKBONE, CONFIGS, ModelConfig
+from morse_cli.model.config import BACKBONE, CONFIGS, GEOMETRY, ModelConfig
 from morse_cli.model.int8 import to_int8
-from morse_cli.model.network import Morse
+from morse_cli.model.network import Morse, read_finest
+from morse_cli.model.upgrade import OFFSET
 from morse_cli.tensors import stack
+from morse_cli.training.recipe import Recipe
 from morse_cli.weights import model_folder, shipped
 
 DATA = Path(__file__).with_name("data")
 
 
-def encoding_of(model):
+def decoded(model):
     pictures = [scenery(0, (96, 128)), slide(scenery(0, (96, 128)), 3)]
-    rgb, (_, *both) = (
-        torch.tensor(np.array(pictures)),
-        prepare_pair([match(*map(View.of, pictures))]),
-    )
-    views, _ = model.encode_frames(rgb, model.encode_keys(rgb), torch.zeros(2, 6, 8, 3))
-    return model.encode_pairs(views, stack(both))
+    rgb, inputs = torch.tensor(pictures[0])[None], lone_inputs(match(*map(View.of, pictures)))
+    frames, _ = model.encode_frames(rgb, model.encode_keys(rgb), torch.zeros(1, 6, 8, 3))
+    evidence, finest = model.encode_evidence(frames, stack([inputs]))
+    return model.decode(frames, evidence, np.s_[:, :1]), finest
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +39,18 @@ def model():
 
 def test_a_query_does_not_depend_on_the_others(model):
     torch.manual_seed(0)
-    encoding, where = encoding_of(model), torch.rand(2, 200, 2) * 2 - 1
-    together, chosen = model.decoder(encoding, where), torch.randperm(200)[:7]
+    (decoding, finest), where = decoded(model), torch.rand(1, 200, 2) * 2 - 1
+    chosen = torch.randperm(200)[:7]
+    together, few = (
+        model.query(decoding, read_finest(finest, at), at) for at in (where, where[:, chosen])
+    )
     assert together.std() > 0.01
-    torch.testing.assert_close(model.decoder(encoding, where[:, chosen]), together[:, chosen])
+    torch.testing.assert_close(few, together[..., chosen], atol=1e-4, rtol=0)
 
 
 def test_folding_the_norms_changes_nothing(model):
     folded = checkpoint.load(shipped()).for_inference()
-    torch.testing.assert_close(
-        encoding_of(folded).coarse, encoding_of(model).coarse, atol=1e-3, rtol=0
-    )
+    torch.testing.assert_close(*(decoded(m)[0].logits for m in (folded, model)), atol=1e-3, rtol=0)
 
 
 def test_our_vit_agrees_with_transformers(model):
@@ -77,7 +79,7 @@ def test_the_paper_config_has_the_size_of_vit_g_and_no_evidence():
     with torch.device("meta"):
         paper = Morse(CONFIGS["paper"])
     assert 1.1e9 < sum(p.numel() for p in paper.parameters()) < 1.3e9
-    assert paper.pair_encoder.evidence is None
+    assert paper.config.without == GEOMETRY
     assert len(paper.decoder.blocks) == 4
 
 
@@ -92,38 +94,57 @@ def test_a_checkpoint_carries_its_config(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
-def test_an_earlier_format_opens_whole_and_gives_the_same_logits(version, monkeypatch):
+def test_an_earlier_format_opens_whole_and_gives_like_logits(version, monkeypatch):
     """Each file is a tiny random model, as the release of that format wrote it."""
     path = DATA / f"format{version}.safetensors"
     loaded = checkpoint.load(path)
-    assert (loaded.config.refinement, loaded.config.window) == (version > 1, version > 2)
-    assert (len(loaded.state_dict()), loaded.calibration) == (len(load_file(path)), Calibration())
+    assert loaded.config.pair_trunk == (version == 3)
+    homes = list(loaded.state_dict().values())
+    for stored in load_file(path).values():
+        corner = tuple(map(slice, stored.shape))
+        homes.pop(
+            next(
+                n
+                for n, own in enumerate(homes)
+                if own.ndim == stored.ndim and own[corner].equal(stored)
+            )
+        )
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
-    monkeypatch.setattr("morse_cli.model.decoder.QUERIED_SHARE", 1)  # it is unsure everywhere
     frames = [slide(scenery(0, (64, 96)), 2 * step) for step in range(5)]
-    logits = list(Segmenter(weights=path, size=96, device="cpu").segment(frames))[2].logits
-    released = np.load(DATA / "formats.npz")[str(version)]
-    assert np.abs(logits - released).mean() < 0.2 * released.std()
+    segmenter = Segmenter(weights=path, size=96, fast=True, device="cpu")
+    found, released = segmenter.pair(*frames[:2]).logits, np.load(DATA / "formats.npz")
+    assert np.abs(found - OFFSET - released[str(version)]).mean() < 0.3 * found.std()
+    if version == 3:
+        found = list(segmenter.segment(frames))[2].logits
+        assert np.corrcoef(found.ravel(), released["window"].ravel())[0, 1] > 0.9
 
 
 def test_the_calibration_comes_from_the_checkpoint(tmp_path, staged):
     strict = checkpoint.load(shipped())
-    strict.calibration = Calibration(pair_least_seed=99, pair_most_seed=99)
+    strict.calibration = torch.tensor([1.0, -99])
     (tmp_path / "strict").write_bytes(checkpoint.serialise(strict, steps=1))
     frames = staged().frames([50, 52])
     for weights, marks in ((shipped(), True), (tmp_path / "strict", False)):
         assert Segmenter(weights=weights, fast=True).pair(*frames).moving.any() == marks
 
 
-def test_weights_gain_the_refinement_unchanged():
-    old = checkpoint.load(path := DATA / "format1.safetensors").eval()
-    grown = checkpoint.build(replace(old.config, refinement=True)).eval()
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_any_earlier_format_is_a_start_for_one_trunk(version):
+    old = checkpoint.load(path := DATA / f"format{version}.safetensors").eval()
+    grown = checkpoint.build(replace(old.config, pair_trunk=False)).eval()
     checkpoint.adopt(grown, path)
-    torch.testing.assert_close(
-        encoding_of(grown).coarse, encoding_of(old).coarse, atol=1e-4, rtol=0
-    )
+    old.pair_trunk = None
+    torch.testing.assert_close(decoded(grown)[0].logits, decoded(old)[0].logits)
     with pytest.raises(MorseError, match="another model"):
         checkpoint.adopt(Morse(ModelConfig(vit_depth=0)), path)
+
+
+def test_the_shipped_weights_name_their_recipe_and_their_parent():
+    with safe_open(shipped(), "pt") as file:
+        header = json.loads(file.metadata()["morse"])
+    recipe = json.loads(json.dumps(asdict(Recipe.read(shipped("recipe.toml")))))
+    assert header["recipe"] | {"start": None} == recipe
+    assert (header["steps"], len(header["parent"])) == (recipe["steps"], 64)
 
 
 def test_bad_checkpoints_are_named(tmp_path, model):

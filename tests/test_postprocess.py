@@ -1,4 +1,4 @@
-"""Smoothing and hysteresis, on made-up logits over a sliding picture."""
+"""Smoothing, on made-up logits over a sliding picture."""
 
 from fractions import Fraction
 
@@ -9,8 +9,7 @@ from media import scenery, slide
 from morse_cli.frames import Stamp
 from morse_cli.geometry.flow import View, match
 from morse_cli.inference.postprocess import FrameLogits, smooth
-from morse_cli.inference.timeline import UniqueFrame
-from morse_cli.model.calibration import Calibration
+from morse_cli.inference.repeats import UniqueFrame
 
 FRAMES, SPEED_CELLS = 7, 2
 
@@ -26,7 +25,7 @@ def smoothed(logits):
         sides |= {n + 1: steps[n]} if n < FRAMES - 1 else {}
         frame = UniqueFrame(pictures[n], views[n], [Stamp(n, Fraction(n, 24), str(n), (96, 160))])
         frames.append(FrameLogits(n, frame, own, sides))
-    return np.array([frame.logits for frame in smooth(frames, Calibration())])
+    return np.array([frame.logits for frame in smooth(frames)])
 
 
 def blob(heights):
@@ -43,9 +42,8 @@ def test_a_frame_that_drops_out_is_filled_in_where_the_flow_leads():
     assert (found != expected).sum() < 0.05 * expected.sum()
 
 
-@pytest.mark.parametrize("heights", [[-8, -8, -8, 10, -8, -8, -8], [0.5] * FRAMES])
-def test_a_flash_or_a_region_that_is_never_sure_is_dropped(heights):
-    assert smoothed(blob(heights)).max() < 0
+def test_a_flash_is_dropped():
+    assert smoothed(blob([-8, -8, -8, 10, -8, -8, -8])).max() < 0
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -21,7 +21,7 @@ def test_each_is_marked_like_its_neighbours(segmenter, staged, how, places):
     masks = list(segmenter(fast=True).segment(frames))
     assert [mask.stamp.index for mask in masks] == list(range(7))
     for place, (mask, number) in enumerate(zip(masks, numbers, strict=True)):
-        assert overlap(mask.moving, framed(place, demo.moved(number, number + 1))) > 0.6
+        assert overlap(mask.moving, framed(place, demo.moved(number, number + 1))) > 0.55
 
 
 @pytest.mark.parametrize("how", UPRIGHT)

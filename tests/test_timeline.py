@@ -5,7 +5,8 @@ import pytest
 from media import scenery, slide
 
 from morse_cli.frames import Frame, Stamp
-from morse_cli.inference.timeline import Timeline, unique_frames
+from morse_cli.inference.repeats import unique_frames
+from morse_cli.inference.timeline import Timeline
 from morse_cli.spans import Span
 
 
@@ -63,7 +64,34 @@ def test_more_targets_only_add(source):
     assert all(sets[n] <= sets[n + 1] for n in range(6))
 
 
-def test_repeats_are_merged_and_stillness_is_not():
-    a, b, c = pan(3, step=3)
-    merged = list(unique_frames(framed([a, a, a, b, b, *[c] * 10]), merge_repeats=True))
-    assert [len(moment.stamps) for moment in merged] == [3, 2, *[1] * 10]
+@pytest.mark.parametrize(
+    ("held", "merged"),
+    [
+        ([3, 2, 10], [3, 2, *[1] * 10]),
+        ([1, 12, 1], [1] * 14),  # a pause
+        ([8, 8, 9], [8, 8, 9]),  # three pictures a second
+        ([24, 24, 30], [24, 24, *[1] * 30]),
+    ],
+)
+def test_repeats_are_merged_and_stillness_is_not(held, merged):
+    pictures = [rgb for rgb, times in zip(pan(3, step=3), held, strict=True) for _ in range(times)]
+    assert [len(each.stamps) for each in unique_frames(framed(pictures), True)] == merged
+
+
+@pytest.mark.parametrize(
+    ("rate", "source", "expected"),
+    [
+        (30, 20, [12, 28]),
+        (60, 20, [4, 36]),
+        (10, 20, [17, 23]),
+        (5, 20, [None] * 2),
+        (30, 4, [0, 12]),
+    ],
+)
+def test_a_far_frame_is_about_a_third_of_a_second_away(rate, source, expected):
+    with ThreadPoolExecutor(1) as pool:
+        frames = unique_frames(framed(pan(40, step=0.5), rate), False)
+        timeline = Timeline(frames, None, Fraction(rate), pool)
+        assert timeline.has(source)
+        routes = [timeline.far(source, direction) for direction in (-1, 1)]
+    assert [route and route[-1] for route in routes] == expected

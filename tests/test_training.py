@@ -1,3 +1,5 @@
+import hashlib
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,35 +9,35 @@ import numpy as np
 import pytest
 import torch
 from media import encode, redness, save_pictures, scenery, slide
+from safetensors import safe_open
 from safetensors.torch import load_file
 
-from morse_cli.model import checkpoint
-from morse_cli.model.config import CONFIGS
+from morse_cli.model.config import CONFIGS, INPUTS
 from morse_cli.rendering.cards import Label
-from morse_cli.training import loop, windows
+from morse_cli.training import loop
 from morse_cli.training.clips import ClipSampler
 from morse_cli.training.footage import Footage
-from morse_cli.training.losses import sample_queries
+from morse_cli.training.labelled import NEAR, LabelledClip
+from morse_cli.training.muon import Muon
 from morse_cli.training.patterns import printed
-from morse_cli.training.recipe import Recipe
+from morse_cli.training.recipe import FILMED, SCENES, TRAPS, Recipe
+from morse_cli.training.samples import Samples, sample_queries
 from morse_cli.training.trainer import Trainer
-from morse_cli.training.windows import WindowSamples
 from morse_cli.weights import shipped
 
 RECIPE = """
 seed = 3
-size_hw = [64, 96]
+sizes_hw = [[64, 96], [96, 64]]
 steps = 4
 batch = 2
 fresh = 1
-replay = 3
+replay = 6
 learning_rate = 3e-3
 weight_decay = 0.1
 queries = 96
 mix = { photo = 1, world = 1, moving = 1, static = 1, pasted = 1 }
 model = { vit_depth = 1, widths = [8, 16, 16, 16], joint_width = 32 }
 """
-VARIED = "upright = 0.5\nvivid = 0.5\nprints = 0.5\nlongest_shot = 12"
 
 
 @pytest.fixture(scope="module")
@@ -76,102 +78,115 @@ def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch
     )
 
 
-def test_a_state_of_an_earlier_release_resumes(data, tmp_path):
-    recipe = Recipe.read(data / "recipe.toml")
-    trainer = Trainer(recipe, torch.device("cpu"), None)
-    trainer.step = 3
-    trainer.save(tmp_path)
-    saved, *rest = torch.load(tmp_path / "state.pt")
-    del saved["start"], saved["vivid"], saved["keep"], saved["upright"]
-    del saved["prints"], saved["longest_shot"]
-    saved["model"]["scrutiny"] = saved["model"].pop("refinement")
-    del saved["model"]["window"]
-    torch.save((saved, *rest), tmp_path / "state.pt")
-    assert [step.number for step in loop.train(recipe, data, tmp_path, "cpu", 0, None)] == [4]
+def test_a_run_of_an_earlier_release_says_how_to_go_on_from_it(morse, data, tmp_path):
+    (tmp_path / "old").mkdir()
+    torch.save(({"size_hw": (64, 96), "bias": 0.2}, 3, [], [], []), tmp_path / "old/state.pt")
+    ran = morse("train", data, "--recipe", data / "recipe.toml", "-o", "old", "--device", "cpu")
+    assert ran.refused(3, "--start old/morse.safetensors")
 
 
 @pytest.mark.usefixtures("precision")
-def test_tuning_resumes_and_changes_only_what_sees_a_pair(morse, data, tmp_path, monkeypatch):
-    text = RECIPE.replace("fresh = 1", "fresh = 0\nvivid = 0.7").replace("pasted", "sway")
-    (tmp_path / "tuning.toml").write_text(text.replace("vit_depth", "scrutiny = true, vit_depth"))
-    command = ["train", data, "--loaders", "0", "--device", "cpu"]
-    assert morse(*command, "--recipe", data / "recipe.toml", "-o", "first").code == 0
-    start = "first/morse.safetensors"
+def test_tuning_resumes_keeps_the_encoders_and_names_its_parent(morse, data, tmp_path, monkeypatch):
+    command, start = ["train", data, "--device", "cpu"], "first/morse.safetensors"
+    own = [*command, "--recipe", data / "recipe.toml"]
+    assert morse(*own, "--loaders", "0", "-o", "first").code == 0
     assert morse(*command, "--start", start, "-o", "other").refused(1, "another model")
 
-    command += ["--recipe", "tuning.toml", "--start", start]
-    assert morse(*command, "-o", "whole").code == 0
+    own += ["--loaders", "0", "--start", start]
+    assert morse(*own, "-o", "whole").code == 0
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    recipe = replace(Recipe.read(tmp_path / "tuning.toml"), start=start)
+    recipe = replace(Recipe.read(data / "recipe.toml"), start=start)
     assert len(list(islice(loop.train(recipe, data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
-    assert morse(*command, "-o", "broken").code == 0
+    assert morse(*own, "-o", "broken").code == 0
 
     first, whole, broken = (
         load_file(f"{r}/morse.safetensors") for r in ("first", "whole", "broken")
     )
     torch.testing.assert_close(whole, broken)
     changed = {name.split(".")[0] for name in first if not first[name].equal(whole[name])}
-    assert changed == {"pair_encoder", "decoder", "camera_head"}
-    assert whole["pair_encoder.refined.terms.0.weight"].any()
-
-    assert not list(loop.train(replace(recipe, keep=0.5), data, tmp_path / "whole", "cpu", 0, None))
-    blended = load_file("whole/morse.safetensors")
-    for name in first:
-        torch.testing.assert_close(2 * blended[name], first[name] + whole[name])
+    assert changed - {"calibration"} == {"trunk", "head", "decoder", "camera_head"}
+    with safe_open("whole/morse.safetensors", "pt") as file:
+        header = json.loads(file.metadata()["morse"])
+    assert header["parent"] == hashlib.sha256((tmp_path / start).read_bytes()).hexdigest()
+    assert header["recipe"]["mix"] == recipe.mix
 
 
-@pytest.mark.usefixtures("precision")
-def test_a_window_network_resumes_and_changes_nothing_else(morse, data, tmp_path, monkeypatch):
-    text = RECIPE.replace("fresh = 1", "fresh = 0").replace("pasted", "wobble")
-    pairs = text.replace("vit_depth", "scrutiny = true, vit_depth")
-    (tmp_path / "pairs.toml").write_text(pairs)
-    both = pairs.replace("vit_depth", "consensus = true, vit_depth")
-    (tmp_path / "both.toml").write_text(both.replace("fresh = 0", "fresh = 3\n" + VARIED))
-    command, start = ["train", data, "--loaders", "0", "--device", "cpu"], "first/morse.safetensors"
-    assert morse(*command, "--recipe", "pairs.toml", "-o", "first").code == 0
-    command += ["--recipe", "both.toml"]
-    assert morse(*command, "-o", "whole").refused(2, "--start")
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("sizes_hw = [[64, 96], [96, 64]]", "size_hw = [64, 96]", "lacks 'sizes_hw'"),
+        ("[96, 64]", "[90, 64]", "multiples of 32"),
+        ("fresh = 1", "fresh = 0", "at least 1"),
+        ("photo", "foto", "no kind called foto"),
+    ],
+)
+def test_a_wrong_recipe_is_refused_at_once(morse, data, tmp_path, old, new, words):
+    (tmp_path / "wrong.toml").write_text(RECIPE.replace(old, new))
+    assert morse("train", data, "--recipe", "wrong.toml", "-o", "run").refused(1, words)
 
-    assert morse(*command, "--start", start, "-o", "whole").code == 0
-    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    recipe = replace(Recipe.read(tmp_path / "both.toml"), start=start)
-    assert len(list(islice(loop.train(recipe, data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
-    assert morse(*command, "--start", start, "-o", "broken").code == 0
 
-    first, whole, broken = (
-        load_file(f"{r}/morse.safetensors") for r in ("first", "whole", "broken")
+@pytest.mark.parametrize("kind", sorted({*SCENES, *FILMED} - {"watched"}))
+def test_each_kind_of_clip_has_a_label_for_each_target(data, kind):
+    footage, moves = Footage(data, Recipe.read(data / "recipe.toml")), []
+    for seed in range(6):
+        clip = ClipSampler(np.random.default_rng(seed), footage, (64, 96)).shoot(kind)
+        assert set(clip.labels) == set(clip.ticks) - {0} >= {-2, -1, 1, 2}
+        assert {rgb.shape[:2] for rgb in [*clip.pictures, *clip.labels.values()]} == {(64, 96)}
+        moves.append((clip.labels[2] == Label.MOVING).any())
+    if kind not in ("walk", "light", *TRAPS):  # in which things seldom move
+        assert any(moves) == (kind not in ("static", "wobble"))
+
+
+def test_a_subject_has_no_label_while_it_rests():
+    world, labels = scenery(0, (96, 160)), np.zeros((96, 160), np.uint8)
+    labels[30:60, 10:40] = labels[30:60, 110:140] = Label.MOVING
+    pictures = [world.copy() for _ in NEAR]
+    for tick, picture in zip(NEAR, pictures, strict=True):
+        picture[30:60, 110 + 3 * tick : 140 + 3 * tick] = scenery(1, (30, 30))
+    clip = LabelledClip(NEAR, pictures, dict.fromkeys(NEAR, labels), subjects=True)
+    found = clip.labels_against(clip.targets())[0]
+    assert (found[30:60, 10:40] == Label.UNKNOWN).all()
+    assert (found[30:60, 110:140] == Label.MOVING).all()
+
+
+def test_a_sample_is_the_same_every_time(data):
+    recipe = Recipe.read(data / "recipe.toml")
+    samples = Samples(recipe, Footage(data, recipe))
+    first, other, again = samples[7, 1], samples[8, 1], samples[7, 1]
+    assert first.rgb.shape == (2, 96, 64, 3)
+    assert not first.rgb.equal(other.rgb)
+    torch.testing.assert_close(first, again)
+
+
+def test_our_muon_steps_as_pytorchs_does():
+    torch.manual_seed(0)
+    start, gradients = torch.randn(20, 48), torch.randn(3, 20, 48)
+    ours, theirs = (start.clone().requires_grad_() for _ in range(2))
+    optimisers = (
+        Muon([ours], 0.1, torch.float32),
+        torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
     )
-    torch.testing.assert_close(whole, broken)
-    assert all(first[name].equal(whole[name]) for name in first)
-    assert whole["window.joint.terms.0.weight"].any()
+    for gradient in gradients:
+        for weight, optimiser in zip((ours, theirs), optimisers, strict=True):
+            weight.grad, optimiser.param_groups[0]["lr"] = gradient.clone(), 0.01
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
 
 
-def test_portrait_and_landscape_samples_share_a_batch(data, monkeypatch):
-    monkeypatch.setattr(windows, "CROP", 1)
-    monkeypatch.setattr(windows, "DROPOUT", (0, 0, 0))
-    recipe = replace(Recipe.read(data / "recipe.toml"), upright=0.5, mix={"moving": 1})
-    samples = list(map(WindowSamples(recipe, Footage(data, recipe)).__getitem__, range(6)))
-    assert {tuple(sample.labels.shape) for sample in samples} == {(64, 96), (96, 64)}
-    model = checkpoint.load(shipped()).for_inference()
-
-    def loss(some):
-        encoded = windows.encode(model, windows.by_shape(some))
-        return float(windows.window_losses(model, encoded, 0)["window"])
-
-    assert loss(samples) == pytest.approx(np.mean([loss([one]) for one in samples]), rel=0.01)
-
-
-@pytest.mark.parametrize("vivid", [0, 1])
-def test_a_clip_from_later_in_a_shot_has_the_labels_of_its_own_frames(data, staged, vivid):
-    recipe = replace(Recipe.read(data / "recipe.toml"), vivid=vivid, longest_shot=60)
-    demo, takes = staged((96, 160)), ClipSampler(recipe, Footage(data, recipe))
-    shot, firsts = demo.frames(range(60)), set()
-    for seed in range(8):
-        take = takes._rendered(lambda _: demo.scene, np.random.default_rng(seed), [(1, 0), (1, 2)])
-        (first,) = (n for n, rgb in enumerate(shot) if np.array_equal(rgb, take.pictures[0]))
-        assert np.array_equal(take.labels[1] == Label.MOVING, demo.moved(first + 1, first + 2))
-        firsts.add(first)
-    assert max(firsts) > 20
+def test_calibration_undoes_a_network_that_is_too_sure(data):
+    recipe = replace(
+        Recipe.read(data / "recipe.toml"), model=CONFIGS["small"], start=str(shipped())
+    )
+    trainer, factors = Trainer(recipe, torch.device("cpu"), None), []
+    unseen = list(loop.fresh_samples(trainer, Footage(data, recipe), 0, range(6)))
+    for _ in range(2):
+        trainer.calibrate(unseen)
+        factors.append(float(trainer.average.calibration[0]))
+        model = trainer.average
+        for layer in (model.trunk.coarse, model.trunk.confidence, model.head.logits):
+            for weight in layer.parameters():
+                weight.data *= 2
+    assert factors[1] == pytest.approx(factors[0] / 2, rel=0.1)
 
 
 def test_prints_fill_any_size_with_something_to_follow():
@@ -182,16 +197,7 @@ def test_prints_fill_any_size_with_something_to_follow():
         assert paint.std((0, 1)).max() > 1
 
 
-def test_a_window_has_its_subject_labelled_and_no_wobble(data):
-    recipe = replace(Recipe.read(data / "recipe.toml"), mix={"moving": 1})
-    samples = WindowSamples(recipe, Footage(data, recipe))
-    still = WindowSamples(replace(recipe, mix={"wobble": 1}), samples.clips.footage)
-    for number in range(6):
-        assert (samples[number].labels == Label.MOVING).any()
-        assert not still[number].labels.any()
-
-
-@pytest.mark.parametrize("config", ["small", "paper"])
+@pytest.mark.parametrize("config", ["small", "paper", "blind"])
 def test_the_loss_falls_and_every_weight_learns(data, config):
     recipe = replace(Recipe.read(data / "recipe.toml"), steps=30, mix={"world": 1, "moving": 1})
     if config == "paper":
@@ -203,6 +209,8 @@ def test_the_loss_falls_and_every_weight_learns(data, config):
             "query_width": 32,
         }
         recipe = replace(recipe, model=replace(CONFIGS["paper"], widths=(8, 16, 16, 16), **thin))
+    if config == "blind":
+        recipe = replace(recipe, model=replace(recipe.model, without=INPUTS[:-1]))
     trainer = Trainer(recipe, torch.device("cpu"), None)
     batch = next(loop.batches(trainer, Footage(data, recipe), 0))
     losses = [sum(trainer.learn(batch).values()) for _ in range(15)]
@@ -210,13 +218,12 @@ def test_the_loss_falls_and_every_weight_learns(data, config):
     assert all(parameter.grad is not None for parameter in trainer.trained)
 
 
-def test_a_sixth_of_the_queries_fall_on_movers():
-    torch.manual_seed(0)
-    labels = torch.zeros(1, 100, 100, dtype=torch.uint8)
-    labels[0, :2], labels[0, 2:4] = Label.MOVING, Label.STILL_OBJECT
-    asked = labels.flatten()[sample_queries(labels, torch.zeros(1, 1, 50, 50), 600)]
-    assert 100 <= (asked == Label.MOVING).sum() < 125
-    assert 100 <= (asked == Label.STILL_OBJECT).sum() < 125
+def test_a_sixth_of_the_queries_fall_on_still_objects_and_half_along_outlines():
+    labels = np.zeros((100, 100), np.uint8)
+    labels[:20], labels[98:] = Label.MOVING, Label.STILL_OBJECT
+    rows = sample_queries(np.random.default_rng(0), labels, 600) // 100
+    assert 100 <= (rows >= 98).sum() < 115
+    assert 300 <= (abs(rows - 19.5) < 3).sum() < 340
 
 
 def test_two_processes_under_torchrun(data, tmp_path):
@@ -239,9 +246,8 @@ def test_two_processes_under_torchrun(data, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["recipe", "tuning", "consensus", "variety"])
-def test_the_shipped_recipes_hold_out_the_clips_that_are_judged_by_eye(name):
-    recipe = Recipe.read(shipped(f"{name}.toml"))
-    assert set(recipe.held_out) == {"hand_sign_yes", "cctv_person_stops", "dashcam_highway"}
-    added = {"refinement": name != "recipe", "window": name in ("consensus", "variety")}
-    assert recipe.model == replace(CONFIGS["small"], **added)
+def test_the_shipped_recipe_holds_out_the_clips_that_are_judged_by_eye():
+    recipe = Recipe.read(shipped("recipe.toml"))
+    by_eye = {"hand_sign_yes", "cctv_person_stops", "dashcam_highway", "dashcam_freeway"}
+    assert set(recipe.held_out) >= by_eye | {"overhead_interchange"}
+    assert recipe.model == CONFIGS["small"]

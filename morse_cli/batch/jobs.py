@@ -48,6 +48,7 @@ class Progress:
     read: int = 0  # frames that have gone into the model
     frames: int = 0
     moving_frames: int = 0
+    unjudged_frames: int = 0
 
     def count_read(self, _: Frame) -> None:
         self.read += 1
@@ -60,6 +61,7 @@ class Progress:
 
     def counted(self, masks: Iterable[Mask]) -> Iterator[Mask]:
         for mask in masks:
+            self.unjudged_frames += not mask.judged
             self.count(mask.logits.max() > mask.cutoff)
             yield mask
 

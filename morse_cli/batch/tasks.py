@@ -37,6 +37,7 @@ class Outcome:
     exit_code: int = 0
     frames: int = 0
     moving_frames: int = 0
+    unjudged_frames: int = 0  # with no shared view: their empty masks say nothing
     seconds: float = 0.0
     findings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what was passed over, or kept
@@ -126,6 +127,7 @@ class Task:
             Status.DONE,
             frames=progress.frames,
             moving_frames=progress.moving_frames,
+            unjudged_frames=progress.unjudged_frames,
             seconds=round(monotonic() - started, 2),
             findings=findings or {},
             notes=job.notes(clip),

@@ -22,9 +22,12 @@ def evaluate(
         Path | None, Option(help="Score any tool's masks, in DIR/CLIP/.", metavar="DIR")
     ] = None,
     frozen: Annotated[bool, Option(help="Also run the frozen test on the labelled clips.")] = True,
+    sparse: Annotated[
+        bool, Option(help="Also score the moving clips from every 5th and 10th frame alone.")
+    ] = True,
     **options: Any,
 ) -> None:
-    """Score masks: J, F and J&F on labelled clips, PER and FER on still ones."""
+    """Score masks: J&F and blackouts on labelled clips, PER and FER on still ones."""
     settings = p.gather(Settings, options)
     claim = p.claim_report(context, options, *settings.files)
     if masks and not data:
@@ -32,7 +35,8 @@ def evaluate(
 
     from morse_cli.evaluation import datasets, scoring, synthetic
 
-    cases = datasets.find_cases(data, frozen and not masks) if data else synthetic.benchmark_cases()
+    extras = frozen and not masks, sparse and not masks
+    cases = datasets.find_cases(data, *extras) if data else synthetic.benchmark_cases()
     if masks:
         predict = scoring.from_folder(masks)
     else:

@@ -124,10 +124,17 @@ class Run(ExitStack):
             complain(note)
         if self.is_batch:
             rows = (
-                (t.source, o.status, o.frames, o.moving_frames, f"{o.seconds:.1f}")
+                (
+                    t.source,
+                    o.status,
+                    o.frames,
+                    o.moving_frames,
+                    o.unjudged_frames,
+                    f"{o.seconds:.1f}",
+                )
                 for t, o in results
             )
-            table(("file", "status", "frames", "with motion", "seconds"), rows)
+            table(("file", "status", "frames", "with motion", "not judged", "seconds"), rows)
             counts = Counter(outcome.status for _, outcome in results)
             say(", ".join(f"{counts[status]} {status}" for status in Status if counts[status]))
         else:
@@ -135,6 +142,8 @@ class Run(ExitStack):
             where = f" -> {task.output}" if task.output else ""
             pace = f"{outcome.seconds:.1f} s ({outcome.frames / (outcome.seconds or 1):.1f} fps)"
             counted = f"{outcome.frames} frames, {outcome.moving_frames} with motion"
+            if outcome.unjudged_frames:
+                counted += f", {outcome.unjudged_frames} not judged (no view shared with another)"
             say(f"{task.source}: {counted}, {pace}{where}")
         # The gravest failure has the lowest code.
         return min((outcome.exit_code for _, outcome in results if outcome.exit_code), default=0)

@@ -33,7 +33,7 @@ def train(
     """Train weights from a recipe: seeded, resumable, and under torchrun too."""
     from morse_cli.training.recipe import Recipe
 
-    chosen = Recipe.read(recipe or shipped("tuning.toml" if start else "recipe.toml"))
+    chosen = Recipe.read(recipe or shipped("recipe.toml"))
     given = {"start": start and str(start), "steps": steps, "seed": seed}
     chosen = replace(chosen, **{key: value for key, value in given.items() if value is not None})  # type: ignore[arg-type]
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from morse_cli.frames import Array, Mask, Stamp
-from morse_cli.geometry.flow import pixel_grid
+from morse_cli.geometry.warping import pixel_grid
 from morse_cli.parallel import CORES, ordered_map
 from morse_cli.profiling import timed, timed_items
 from morse_cli.video.clip import Clip

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from morse_cli.errors import MorseError
+from morse_cli.evaluation.metrics import UNDECIDED
 from morse_cli.frames import Array
 from morse_cli.rendering.cards import rotation
 from morse_cli.video.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
-from morse_cli.video.stills import read_mask
+from morse_cli.video.stills import IGNORED, read_mask, read_matte
 
 FROZEN_STILLS, FROZEN_FRAMES = 3, 7
-UNDECIDED = -1  # in a label: motion too slight for two views to show, where any answer is right
+SPARSE = (5, 10)  # moving clips are also scored when only every so many frames are given
+SPLITS = ("moving", "varied", "static")
 
 
 @dataclass(frozen=True)
@@ -27,24 +29,26 @@ class Case:
     truth: Callable[[], Iterable[Array]] | None  # None where nothing moves
 
 
-def find_cases(root: Path, frozen: bool = False) -> Iterable[Case]:
-    """A DAVIS release, a data folder with `moving/dev` and `static/dev`, or one folder of clips."""
+def find_cases(root: Path, frozen: bool = False, sparse: bool = False) -> Iterable[Case]:
+    """A DAVIS release, a data folder with a `dev` in each of `SPLITS`, or one folder of clips."""
     cases = _davis(root) if (root / "JPEGImages").is_dir() else _videos(root)
-    stills = (still for case in cases if case.truth for still in frozen_cases(case))
-    return chain(cases, stills) if frozen else cases
+    moving = [case for case in cases if case.group == "moving"]
+    thinned = (_thinned(case, every) for every in SPARSE if sparse for case in moving)
+    stills = (still for case in moving if frozen for still in frozen_cases(case))
+    return chain(cases, filter(None, thinned), stills)
 
 
 def _videos(root: Path) -> list[Case]:
-    splits = [
-        root / kind / "dev" for kind in ("moving", "static") if (root / kind / "dev").is_dir()
-    ]
+    splits = [root / kind / "dev" for kind in SPLITS if (root / kind / "dev").is_dir()]
     cases = []
     for folder in splits or [root]:
         videos = files_in(folder, VIDEO_SUFFIXES)
+        varied = folder.resolve().parent.name == "varied"
+        group, read = ("varied", _read_labels) if varied else ("moving", read_masks)
         labelled = any(video.with_suffix("").is_dir() for video in videos)
         for video in videos:
-            truth = partial(read_masks, video.with_suffix("")) if labelled else None
-            cases.append(Case("moving" if labelled else "static", video.stem, video, truth))
+            truth = partial(read, video.with_suffix("")) if labelled else None
+            cases.append(Case(group if labelled else "static", video.stem, video, truth))
     if not cases:
         raise MorseError(f"{root}: holds no videos, no moving/dev or static/dev, and no JPEGImages")
     return cases
@@ -68,6 +72,22 @@ def _davis(root: Path) -> list[Case]:
 
 def read_masks(folder: Path) -> Iterator[Array]:
     return map(read_mask, files_in(folder, IMAGE_SUFFIXES))
+
+
+def _read_labels(folder: Path) -> Iterator[Array]:
+    for levels in map(read_matte, files_in(folder, IMAGE_SUFFIXES)):
+        yield np.where(levels == IGNORED, np.int8(UNDECIDED), levels > IGNORED)
+
+
+def _thinned(case: Case, every: int) -> Case | None:
+    """As a set of photographs or a time-lapse would show it. None if too little would be left."""
+    assert isinstance(case.source, Path) and case.truth
+    clip, truth = open_clip(case.source), case.truth
+    if (clip.length or 0) <= 2 * every:
+        return None
+    pictures = (frame.rgb for frame in islice(clip.frames(), 0, None, every))
+    group = f"every {every}th frame"
+    return Case(group, case.name, pictures, lambda: islice(truth(), 0, None, every))
 
 
 def frozen_cases(case: Case) -> Iterator[Case]:

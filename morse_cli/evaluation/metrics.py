@@ -1,4 +1,4 @@
-"""DAVIS's J and F, and the paper's false-alarm rates. Scores are percentages."""
+"""DAVIS's J and F, CDnet's F-measure, blackouts and false alarms, all as percentages."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 from morse_cli.frames import Array
 
 ALARM_PIXELS = 20
+UNDECIDED = -1  # in a label: any answer is right
 
 
 def region_similarity(found: Array, truth: Array) -> float:
@@ -48,24 +49,30 @@ class FrameScore:
     pixels: int
 
     @classmethod
-    def of(cls, found: Array, truth: Array) -> "FrameScore":
-        counts = (int(np.count_nonzero(mask)) for mask in (found, found & truth, truth))
-        marked, correct, true = counts
+    def of(cls, found: Array, labels: Array) -> "FrameScore":
+        undecided, truth = labels == UNDECIDED, labels > 0
+        counted = found & ~undecided, found & truth, truth
+        marked, correct, true = (int(np.count_nonzero(mask)) for mask in counted)
+        truth |= found & undecided
         j, f = region_similarity(found, truth), boundary_accuracy(found, truth)
         return cls(j, f, marked, correct, true, truth.size)
 
 
 def accuracy(frames: Sequence[FrameScore]) -> dict[str, float]:
-    """As DAVIS does, without the first and the last frame."""
+    """The first five leave out the first and the last frame, as DAVIS does."""
     inner = frames[1:-1] or frames
     j, f = 100 * fmean(frame.j for frame in inner), 100 * fmean(frame.f for frame in inner)
     correct = 100 * sum(frame.correct for frame in inner)
+    sizes = sum(frame.marked + frame.true for frame in frames)
+    plain = [frame for frame in frames if frame.true > ALARM_PIXELS]
     return {
         "J": j,
         "F": f,
         "J&F": (j + f) / 2,
         "precision": correct / max(1, sum(frame.marked for frame in inner)),
         "recall": correct / max(1, sum(frame.true for frame in inner)),
+        "F-measure": 200 * sum(frame.correct for frame in frames) / max(1, sizes),
+        "blackouts": 100 * fmean([10 * frame.correct < frame.true for frame in plain] or [0]),
     }
 
 

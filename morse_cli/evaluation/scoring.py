@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from morse_cli.errors import MorseError
-from morse_cli.evaluation.datasets import UNDECIDED, Case, read_masks
+from morse_cli.evaluation.datasets import Case, read_masks
 from morse_cli.evaluation.metrics import FrameScore, accuracy, false_alarms, mean_of
 from morse_cli.frames import Array
 from morse_cli.video.inputs import open_clip
@@ -69,6 +69,6 @@ def _score(case: Case, masks: Iterable[Array]) -> Iterator[FrameScore]:
                 f"{case.name}: a mask is {mask.shape[::-1]}, its label {truth.shape[::-1]}"
             )
         scored += 1
-        yield FrameScore.of(mask, np.where(truth == UNDECIDED, mask, truth > 0))
+        yield FrameScore.of(mask, truth)
     if not scored:
         raise MorseError(f"{case.name}: has no labels")

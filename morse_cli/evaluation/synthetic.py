@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from morse_cli.evaluation.datasets import UNDECIDED, Case
+from morse_cli.evaluation.datasets import Case
+from morse_cli.evaluation.metrics import UNDECIDED
 from morse_cli.frames import Array, Size
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from morse_cli.frames import Array
-from morse_cli.geometry.flow import FlowPair, pixel_grid
+from morse_cli.geometry.flow import FlowPair
+from morse_cli.geometry.lucas_kanade import best_matches, refine
+from morse_cli.geometry.planes import HOMOGRAPHY_CELLS, LEAST_POINTS, find_planes
 from morse_cli.parallel import once
 
-FB_ERROR_CELLS = 0.35
-HOMOGRAPHY_CELLS = 0.35
 EPIPOLAR_CELLS = 0.18
-FIT_POINTS, LEAST_POINTS = 700, 16
 
 
 class CameraFit(NamedTuple):
@@ -23,10 +22,13 @@ class CameraFit(NamedTuple):
 
     homography: Tensor  # [3, 3]
     fundamental: Tensor  # [3, 3]
+    rival: Tensor  # [3, 3]: the homography of the next largest motion
     homography_median: Tensor  # of the residuals of the matches that it was fitted to
     homography_p90: Tensor
     homography_inliers: Tensor  # as a share
     epipolar_median: Tensor
+    support: Tensor  # see `Planes`
+    still_support: Tensor
 
 
 def project(homography: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,22 +59,18 @@ def _times(matrix: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
 def camera_of(pair: FlowPair) -> CameraFit:
     """One fit serves a pair and its reverse."""
     original = pair.reverse if pair.flipped else pair
-    both = once(pair.cache, fit_camera, lambda: fit_camera(*_trusted_matches(original)))
+    both = once(pair.cache, fit_camera, lambda: fit_camera(original))
     return both[pair.flipped]
 
 
-def fit_camera(
-    p: Array, q: Array, method: int = cv2.USAC_FAST, iterations: int = 200
-) -> tuple[CameraFit, CameraFit]:
-    """From the points `p` to `q`, and back. The options are for the fundamental matrix."""
-    homography: Array = np.eye(3)
+def fit_camera(pair: FlowPair) -> tuple[CameraFit, CameraFit]:
+    """From the source to the target, and back."""
+    p, q = best_matches(refine(pair))
+    homography, rival, *supports = find_planes(pair.source, pair.target, p, q)
     fundamental = None
     if len(p) >= LEAST_POINTS:
         with suppress(cv2.error):  # USAC asserts on some degenerate point sets
-            found, _ = cv2.findHomography(p, q, cv2.USAC_FAST, HOMOGRAPHY_CELLS, maxIters=300)
-            if found is not None and abs(np.linalg.det(found)) > 1e-3:
-                homography = found
-            fundamental, _ = cv2.findFundamentalMat(p, q, method, EPIPOLAR_CELLS, 0.99, iterations)
+            fundamental, _ = cv2.findFundamentalMat(p, q, cv2.USAC_FAST, EPIPOLAR_CELLS, 0.99, 200)
     if fundamental is None or fundamental.shape != (3, 3):
         # With no parallax any epipole will do; this one makes the lines horizontal.
         fundamental = np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]]) @ homography
@@ -80,8 +78,8 @@ def fit_camera(
     def tensor(values: object) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32)).nan_to_num_()
 
-    ahead = tensor([homography, _oriented(fundamental, p, q)])
-    back = tensor([np.linalg.inv(homography), _oriented(fundamental.T, q, p)])
+    ahead = tensor([homography, _oriented(fundamental, p, q), rival])
+    back = tensor([np.linalg.inv(homography), _oriented(fundamental.T, q, p), np.linalg.inv(rival)])
     quality = [5.0, 5.0, 0.0, 5.0]
     if len(p) >= LEAST_POINTS:
         x, y, match_x, match_y = tensor(np.hstack([p, q]).T)[:, None]
@@ -90,8 +88,8 @@ def fit_camera(
         off_line = epipolar_residual(ahead[1], x, y, match_x, match_y)[0].abs_().numpy()
         spread = off_plane[[len(p) // 2, len(p) * 9 // 10]]
         quality = [*spread, (off_plane < HOMOGRAPHY_CELLS).mean(), np.median(off_line)]
-    errors = tensor(quality).unbind()
-    return CameraFit(ahead[0], ahead[1], *errors), CameraFit(back[0], back[1], *errors)
+    errors = tensor([*quality, *supports]).unbind()
+    return CameraFit._make([*ahead, *errors]), CameraFit._make([*back, *errors])
 
 
 def _oriented(fundamental: Array, p: Array, q: Array) -> Array:
@@ -99,15 +97,3 @@ def _oriented(fundamental: Array, p: Array, q: Array) -> Array:
     normals, flow = p @ fundamental[:2, :2].T + fundamental[:2, 2], q - p
     along = (normals[:, 1] * flow[:, 0] - normals[:, 0] * flow[:, 1]).sum()
     return fundamental / np.copysign(np.linalg.norm(fundamental) + 1e-12, along)
-
-
-def _trusted_matches(pair: FlowPair) -> tuple[Array, Array]:
-    """Textured grid points that pass the forward-backward check, and where they go."""
-    height, width = pair.source.grey.shape
-    step = max(2, round((height * width / FIT_POINTS) ** 0.5))
-    on_grid = np.s_[step // 2 :: step, step // 2 :: step]
-    p = pixel_grid(height, width)[on_grid]
-    q = p + pair.forward[on_grid]
-    keep = (pair.fb_error[on_grid] < FB_ERROR_CELLS) & (pair.source.texture[on_grid] > 0.4)
-    keep &= ((q >= 0) & (q <= (width - 1, height - 1))).all(-1)
-    return p[keep], q[keep]

@@ -1,20 +1,23 @@
 """Dense optical flow between two frames, in cells: pixels at half the working size."""
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
 from morse_cli.frames import Array, resize
+from morse_cli.geometry.dis import dis, guided
+from morse_cli.geometry.keypoints import Keypoints, align
+from morse_cli.geometry.warping import lands_inside, warp
 from morse_cli.parallel import once
 
 Value = TypeVar("Value")
 
-_per_thread = threading.local()
+CODEC_LEVELS = 6
+WELL_TRACKED = 0.8  # the share of cells below which keypoints are asked for help
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,34 @@ class View:
         weakest = partial(cv2.cornerMinEigenVal, self.grey, 3)
         return once(self.cache, "texture", lambda: 255 * np.sqrt(np.maximum(weakest(), 0)))
 
+    @property
+    def keypoints(self) -> Keypoints:
+        return once(self.cache, Keypoints, lambda: Keypoints.of(self.grey))
+
+    @property
+    def detail(self) -> Array:
+        """[h, w] float32: contrast to the surroundings, which light and shade leave alone."""
+
+        def compute() -> Array:
+            light = cv2.GaussianBlur(cv2.log(self.grey + np.float32(16)), (3, 3), 0.7)
+            return light - cv2.blur(light, (5, 5))
+
+        return once(self.cache, "detail", compute)
+
+    @property
+    def patch_colours(self) -> Array:
+        """[H/4, W/4, 3] uint8."""
+        patches_hw = (len(self.grey) // 2, self.grey.shape[1] // 2)
+        return once(self.cache, "patch_colours", lambda: resize(self.colours, patches_hw))
+
     def gain_over(self, other: "View") -> float:
         """How much brighter this view is exposed, within a factor of two."""
         gain = np.median((self.grey[::4, ::4] + 1.0) / (other.grey[::4, ::4] + 1.0))
         return float(np.clip(gain, 0.5, 2))
 
-    def same_as(self, other: "View") -> bool:
+    def same_as(self, other: "View", levels: int = CODEC_LEVELS) -> bool:
         """True if no cell differs by more than compression does."""
-        return cv2.norm(self.colours, other.colours, cv2.NORM_INF) <= 6
+        return cv2.norm(self.colours, other.colours, cv2.NORM_INF) <= levels
 
 
 def cached(compute: Callable[["FlowPair"], Value]) -> Callable[["FlowPair"], Value]:
@@ -109,7 +132,11 @@ class FlowPair:
         """True at a cut or a whip pan: the picture changed and next to nothing can be tracked."""
         if self.changed_share < 0.15:
             return False
-        detail, matched = map(_high_pass, (self.source.grey, warp(self.target.grey, self.forward)))
+        shared = lands_inside(self.forward)
+        if shared.mean() < 0.25:
+            return True
+        greys = self.source.grey, warp(self.target.grey, self.forward)
+        detail, matched = (_high_pass(grey) * shared for grey in greys)
         # Across a cut the two correlate at 0.2 or so, and in the wildest shots at over 0.4.
         spread = np.sqrt(np.square(detail).sum() * np.square(matched).sum())
         return bool((detail * matched).sum() <= 0.38 * spread)
@@ -119,31 +146,33 @@ def _high_pass(grey: Array) -> Array:
     return (grey.astype(np.float32) - cv2.blur(grey, (7, 7))).clip(-6, 6)
 
 
-@cache
-def pixel_grid(height: int, width: int) -> Array:
-    return np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
+def _greys(source: View, target: View) -> tuple[Array, Array]:
+    """Exposed alike: the flow's refinement step would read a change of exposure as motion."""
+    return source.grey, cv2.convertScaleAbs(target.grey, alpha=source.gain_over(target))
 
 
-def warp(values: Array, flow: Array) -> Array:
-    """Read `values` where `flow` points."""
-    where = pixel_grid(*flow.shape[:2]) + flow
-    return cv2.remap(values, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-
-def estimate(source: View, target: View, both_ways: bool = False) -> list[Array]:
-    """DIS flow from `source` to `target`, and perhaps back."""
+def estimate(
+    source: View, target: View, both_ways: bool = False, coarse: bool = False
+) -> list[Array]:
+    """DIS flow from `source` to `target`, and perhaps back. `coarse` costs a quarter as much."""
     if cv2.norm(source.grey, target.grey, cv2.NORM_INF) <= 1:
         return [np.zeros((*source.grey.shape, 2), np.float32)] * (1 + both_ways)
-    if not hasattr(_per_thread, "dis"):
-        _per_thread.dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-        _per_thread.dis.setFinestScale(0)
-    # The flow's refinement step would read a change of exposure as motion.
-    a, b = source.grey, cv2.convertScaleAbs(target.grey, alpha=source.gain_over(target))
-    return [_per_thread.dis.calc(*ends, None) for ends in [(a, b), (b, a)][: 1 + both_ways]]
+    a, b = _greys(source, target)
+    return [dis(*ends, None, int(coarse)) for ends in [(a, b), (b, a)][: 1 + both_ways]]
 
 
 def match(source: View, target: View) -> FlowPair:
+    """Where much of the flow fails, it is found again from where keypoints say to look."""
     forward, backward = estimate(source, target, both_ways=True)
+    direct = FlowPair(source, target, forward, backward)
+    if direct.tracked_share > WELL_TRACKED:
+        return direct
+    alignment = align(source.keypoints, target.keypoints)
+    if alignment is None:
+        return direct
+    a, b = _greys(source, target)
+    forward = guided(a, b, forward, alignment)
+    backward = guided(b, a, backward, alignment.reverse)
     return FlowPair(source, target, forward, backward)
 
 
@@ -159,7 +188,7 @@ def compose(steps: Sequence[FlowPair]) -> FlowPair:
 
 def best_of(direct: FlowPair, steps: Iterable[FlowPair]) -> FlowPair:
     """The direct match, or the composed `steps` if they track more. Those are read lazily."""
-    if direct.tracked_share > 0.8 and not direct.is_cut:
+    if direct.tracked_share > WELL_TRACKED and not direct.is_cut:
         return direct
     walked = []
     for step in steps:

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from morse_cli.frames import Array, enlarge, resize
-from morse_cli.geometry.camera import FIT_POINTS
-from morse_cli.geometry.flow import FlowPair, View, pixel_grid, warp
+from morse_cli.geometry.flow import FlowPair, View, cached
+from morse_cli.geometry.warping import pixel_grid, warp
 from morse_cli.parallel import once
 
+FIT_POINTS = 450
 DAMPING = 0.2  # keeps the correction small where there is no texture to go by
 NOISE_FLOOR = 0.3  # squared grey levels
 LEAST_PRECISION, MOST_FB_ERROR = 0.1, 0.8  # of a patch that a camera is fitted to
@@ -41,10 +42,13 @@ class Patches(NamedTuple):
         return self.inside * determinant / (self.noise * (1 + 9 * self.fb_error**2))
 
 
+@cached
 def refine(pair: FlowPair) -> Patches:
     """One step from where the flow points."""
     source = pair.source.full_grey
-    slope_x, slope_y, xx, xy, yy = once(pair.source.cache, refine, lambda: _gradients(pair.source))
+    slope_x, slope_y, xx, xy, yy = once(
+        pair.source.cache, _gradients, lambda: _gradients(pair.source)
+    )
     matched = warp(pair.target.full_grey, enlarge(2 * pair.forward, source.shape))
     error: Array = cv2.addWeighted(source, 1, matched, -pair.gain, 0, dtype=cv2.CV_32F)
     error -= cv2.blur(error, (9, 9))  # light and shade
@@ -62,15 +66,6 @@ def refine(pair: FlowPair) -> Patches:
     inside = (np.abs(2 * match_x - columns) < columns) & (np.abs(2 * match_y - rows) < rows)
     fb_error = resize(pair.fb_error, xx.shape)
     return Patches(x, y, match_x, match_y, xx, xy, yy, noise, fb_error, inside)
-
-
-def across(behind: Patches, ahead: Patches) -> Patches:
-    """Matches from one of a source's targets to another.
-
-    A mover goes twice as far as to either, and the source's own noise cancels.
-    """
-    means = [(a + b) * 0.5 for a, b in zip(behind[4:-1], ahead[4:-1], strict=True)]
-    return Patches._make([*behind[2:4], *ahead[2:4], *means, behind.inside & ahead.inside])
 
 
 def best_matches(patches: Patches) -> tuple[Array, Array]:

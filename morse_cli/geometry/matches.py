@@ -1,22 +1,28 @@
 """What the network is told of the flow, gathered on the CPU for training and inference alike."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from morse_cli.frames import Size, resize
-from morse_cli.geometry.camera import CameraFit, camera_of, fit_camera
-from morse_cli.geometry.flow import FlowPair, compose
-from morse_cli.geometry.lucas_kanade import Patches, across, best_matches, refine
-from morse_cli.parallel import once
+from morse_cli.frames import Array, Size, resize
+from morse_cli.geometry.camera import CameraFit, camera_of
+from morse_cli.geometry.flow import FlowPair, View, compose, estimate
+from morse_cli.geometry.lucas_kanade import refine
+from morse_cli.geometry.planes import aligned
 from morse_cli.tensors import stack
 
-REACH = 2  # gaps to each side of a frame that the window network sees
+NEAR_GAPS, FAR_GAPS = 2, 8  # the trunk sees each gap up to the first, and one up to the second
 PROPAGATION_SHARE = 0.5  # of cells that must be tracked for a frame to use a key frame's tokens
+FAR_SHARE = 0.6  # and for a far frame to be of use
+
+
+class Target(NamedTuple):
+    flow: FlowPair  # from the source
+    gaps: int  # negative behind the source
 
 
 class DenseMatches(NamedTuple):
@@ -26,73 +32,90 @@ class DenseMatches(NamedTuple):
     camera: CameraFit
 
 
-class RefinedMatches(NamedTuple):
-    points: Tensor  # [4, H/4, W/4]: x and y, and those of the match
-    structure: Tensor  # [3, H/4, W/4]: xx, xy and yy
-    noise: Tensor  # [H/4, W/4]
-    weight: Tensor  # [H/4, W/4]
+class PatchMatches(NamedTuple):
+    """One target's. Fields end in [H/4, W/4], unless they say otherwise."""
+
+    points: Tensor  # [4, ...]: x and y, and those of the match
+    structure: Tensor  # [3, ...]: xx, xy and yy
+    noise: Tensor
+    weight: Tensor
+    fb_error: Tensor
+    inside: Tensor
+    correlation: Tensor  # of the two frames' detail, once the world's plane is aligned
+    colours: Tensor  # [H/4, W/4, 3] uint8: the target's
+    gain: Tensor  # [], as are the next two
+    tracked_share: Tensor
+    gaps: Tensor
     camera: CameraFit
 
 
-class PairInputs(NamedTuple):
-    """One direction of a pair."""
+class Inputs(NamedTuple):
+    """One source frame against K others."""
 
-    dense: DenseMatches
-    refined: RefinedMatches | tuple[()]  # empty for a model that does not read them
-
-
-class PreparedPair(NamedTuple):
-    flow: FlowPair
-    forward: PairInputs
-    backward: PairInputs
+    targets: PatchMatches  # [K, ...]
+    context: Tensor  # [3, 2]: see `context_of`
+    nearest: DenseMatches  # [S, ...]: the one or two others in the context's first row
+    nearest_colours: Tensor  # [S, h, w, 3] uint8
 
 
-class WindowInputs(NamedTuple):
-    """A frame against the one behind it and the one ahead: its two sides."""
-
-    dense: DenseMatches  # [2, ...]
-    refined: RefinedMatches  # [3, ...]: the sides, and the span from `REACH` behind to ahead
-    colours: Tensor  # [2, h, w, 3] uint8: each side's
-    signs: Tensor  # [2]: -1 where a side runs against the span
-
-
-def prepare_pair(steps: Sequence[FlowPair], refined: bool = True) -> PreparedPair:
-    pair = compose(steps)
-    return PreparedPair(pair, _pair_inputs(pair, refined), _pair_inputs(pair.reverse, refined))
-
-
-def _pair_inputs(pair: FlowPair, refined: bool = True) -> PairInputs:
-    camera = camera_of(pair)
-    dense = map(torch.from_numpy, (pair.forward, pair.fb_error, pair.source.texture))
-    patches = _with_camera(refine(pair), camera) if refined else ()
-    return PairInputs(DenseMatches._make([*dense, camera]), patches)
-
-
-def window_inputs(behind: Sequence[FlowPair], ahead: Sequence[FlowPair]) -> WindowInputs:
-    """From the steps up to a frame and those on from it, both forward in time.
-
-    At the end of a shot, the one side that there is stands for both.
-    """
-    sides = [*(step.reverse for step in behind[-1:]), *ahead[:1]]
-    ends = [_span(steps) for steps in (behind, ahead) if steps]
-    ends[0] = ends[0].reverse if behind else ends[0]
-    span = across(*map(refine, ends)) if len(ends) == 2 else refine(ends[0])
-    # Least median of squares has no threshold for a slow mover to hide under.
-    span_camera = fit_camera(*best_matches(span), cv2.LMEDS, 120)[0]
-    first, last = ([*map(_pair_inputs, sides)] * 2)[:2]
-    return WindowInputs(
-        stack([first.dense, last.dense]),
-        cast(RefinedMatches, stack([first.refined, last.refined, _with_camera(span, span_camera)])),
-        torch.from_numpy(np.stack([sides[0].target.colours, sides[-1].target.colours])),
-        torch.tensor([-1.0 if len(sides) == 2 else 1.0, 1.0]),
+def inputs_of(others: Sequence[Target], context: Sequence[int]) -> Inputs:
+    """`context` are the places of those `others` that the trunk is to see."""
+    places = context_of([other.gaps for other in others], context)
+    nearest = [others[place].flow for place in dict.fromkeys(places[0].tolist())]
+    return Inputs(
+        stack([_patch_matches(*other) for other in others]),
+        places,
+        stack([_dense_matches(pair) for pair in nearest]),
+        torch.from_numpy(np.stack([pair.target.colours for pair in nearest])),
     )
 
 
-def _span(steps: Sequence[FlowPair]) -> FlowPair:
-    """The steps ahead of one frame are those behind a later one, so they are composed once."""
-    if len(steps) == 1:
-        return steps[0]
-    return once(steps[0].cache, (_span, id(steps[-1].target)), lambda: compose(steps))
+def lone_inputs(pair: FlowPair) -> Inputs:
+    return inputs_of([Target(pair, 1)], [0])
+
+
+def context_of(gaps: Sequence[int], context: Sequence[int]) -> Tensor:
+    """[3, 2] places in `gaps`: behind and ahead, at one gap, at two, and far.
+
+    The other side stands in for a frame that is missing, or else the row above does.
+    """
+    rows: list[list[int]] = []
+    for scale in (1, NEAR_GAPS, NEAR_GAPS + 1):
+        seen = [place for place in context if min(abs(gaps[place]), NEAR_GAPS + 1) == scale]
+        seen.sort(key=gaps.__getitem__)
+        rows.append([seen[0], seen[-1]] if seen else rows[-1])
+    return torch.tensor(rows)
+
+
+def far_pair(source: View, target: View) -> FlowPair | None:
+    """A direct match, on which a slow mover's steps add up and the noise does not."""
+    forward, backward = estimate(source, target, both_ways=True, coarse=True)
+    pair = FlowPair(source, target, forward, backward)
+    return pair if pair.tracked_share > FAR_SHARE and not pair.is_cut else None
+
+
+def _dense_matches(pair: FlowPair) -> DenseMatches:
+    fields = map(torch.from_numpy, (pair.forward, pair.fb_error, pair.source.texture))
+    return DenseMatches._make([*fields, camera_of(pair)])
+
+
+def _patch_matches(pair: FlowPair, gaps: int) -> PatchMatches:
+    patches = refine(pair)
+    fields = [np.stack(patches[:4]), np.stack(patches[4:7]), patches.noise, patches.weight]
+    fields += [patches.fb_error, patches.inside.astype(np.float32), _correlation(pair)]
+    tensors = map(torch.from_numpy, [*fields, pair.target.patch_colours])
+    numbers = torch.tensor([pair.gain, pair.tracked_share, gaps], dtype=torch.float32)
+    return PatchMatches._make([*tensors, *numbers, camera_of(pair)])
+
+
+def _correlation(pair: FlowPair) -> Array:
+    own, other = pair.source.detail, aligned(pair.target, camera_of(pair).homography.numpy())
+    patches_hw = (len(own) // 2, own.shape[1] // 2)
+    shared, energy = (
+        cv2.blur(resize(product, patches_hw), (3, 3)) + 2e-5
+        for product in (2 * own * other, own * own + other * other)
+    )
+    return shared / energy
 
 
 def can_propagate(to_key: FlowPair) -> bool:
@@ -107,8 +130,3 @@ def key_frame_inputs(steps: Sequence[FlowPair], size_hw: Size) -> Tensor:
     pair = compose(steps)
     shift, uncertainty = resize(pair.forward, tokens_hw) / 8, resize(pair.uncertainty, tokens_hw)
     return torch.from_numpy(np.dstack([shift, uncertainty]))
-
-
-def _with_camera(patches: Patches, camera: CameraFit) -> RefinedMatches:
-    parts = np.stack(patches[:4]), np.stack(patches[4:7]), patches.noise, patches.weight
-    return RefinedMatches._make([*map(torch.from_numpy, parts), camera])

@@ -8,18 +8,22 @@ from operator import call
 from threading import RLock
 
 import cv2
+import numpy as np
 import torch
 
-from morse_cli.frames import Array, Frame, Mask, Stamp
+from morse_cli.frames import Frame, Mask
+from morse_cli.geometry.matches import NEAR_GAPS
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
-from morse_cli.inference.postprocess import smooth
+from morse_cli.inference.postprocess import PASSES, smooth
 from morse_cli.inference.predictor import Predictor
-from morse_cli.inference.timeline import DEFAULT_GAP, Timeline, unique_frames
-from morse_cli.inference.union import unite
+from morse_cli.inference.repeats import PADDED_SECONDS, unique_frames
+from morse_cli.inference.timeline import DEFAULT_GAP, Timeline
+from morse_cli.inference.union import Result, unite
 from morse_cli.inference.window import Window
 from morse_cli.parallel import CORES, ordered_map, pool, read_ahead
 from morse_cli.profiling import timed_items
 from morse_cli.settings import Granularity, Settings
+from morse_cli.video.clip import Clip
 
 KEY_REACH, FAST_KEY_REACH = 5, 12  # gaps to either side of a key frame
 FAST_BATCH = 4  # on small frames, starting an operation costs more than running it
@@ -49,40 +53,52 @@ def _own_threads() -> Iterator[None]:
 
 def find_regions(
     frames: Iterable[Frame],
-    rate: Fraction,
+    clip: Clip,
     predictor: Predictor,
     settings: Settings,
-    prefetch: bool,
 ) -> Iterator[Mask]:
-    """`frames` are at the working size. One mask comes out for each, in order.
+    """`frames` are at the working size. Each that is in the clip's range gets a mask, in order.
 
-    With `prefetch` they are read on a thread of their own, which is waited for at the end.
+    Unless they may block, they are read on a thread of their own, which is waited for at the end.
     """
     # One thread feeds a GPU. On a CPU, a spare one works while another waits for a key frame.
     threads, batch, depth = 1, GPU_BATCH, 3
     if predictor.device.type == "cpu":
         threads = min(CORES + 1, 8)
         batch, depth = (FAST_BATCH, threads) if settings.fast else (1, threads + 3)
+    # Freeing one large block makes glibc keep freed memory, which saves a tenth in page faults.
+    np.empty(30 << 20, np.uint8)
     with ExitStack() as stack:
         stack.enter_context(_own_threads())
         limit = partial(torch.set_num_threads, max(1, CORES // 8))
         matching, network = (stack.enter_context(pool(n, limit)) for n in (CORES, threads))
         source = timed_items("decode", unique_frames(frames, merge_repeats=settings.gap is None))
-        if prefetch:
+        if not clip.may_block:
             source = stack.enter_context(closing(read_ahead(source, 2 * batch + 2)))
-        timeline = Timeline(source, settings.step, rate, matching)
-        keys = KeyFrames(timeline, _key_reach(settings, rate))
-        pending = Window(timeline, keys, predictor, settings).submit(network, batch, depth)
+        timeline = Timeline(source, settings.step, clip.rate, matching)
+        keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
+        window = Window(timeline, keys, predictor, settings, clip.side_of)
+        pending = window.submit(network, batch, depth)
         stream = ordered_map(call, pending, max(1, min(CORES // 2, 4)), ahead=batch * depth)
         if settings.granularity != Granularity.PAIR:
-            stream = smooth(stream, predictor.calibration)
-        results: Iterable[tuple[list[Stamp], Array]]
+            stream = smooth(stream)
+        stream = (item for item in stream if any(map(clip.holds, item.frame.stamps)))
+        results: Iterable[Result]
         if settings.granularity == Granularity.UNION:
             results = unite(stream, predictor, network, max(1, batch // 4), settings.cutoff)
         else:
-            results = ((item.frame.stamps, item.logits) for item in stream)
-        for stamps, logits in results:
-            yield from (Mask(stamp, logits, settings.cutoff) for stamp in stamps)
+            results = ((item.frame.stamps, item.logits, item.judged) for item in stream)
+        for stamps, logits, judged in results:
+            yield from (
+                Mask(stamp, logits, settings.cutoff, judged=judged)
+                for stamp in filter(clip.holds, stamps)
+            )
+
+
+def surroundings(settings: Settings, rate: Fraction) -> Fraction:
+    """The seconds to either side of a frame that have a say in its mask."""
+    gap = abs((settings.step or DEFAULT_GAP).in_seconds(rate)) + 1 / rate
+    return (max(settings.target_count, NEAR_GAPS) + PASSES + 1) * gap + 2 * PADDED_SECONDS
 
 
 def _key_reach(settings: Settings, rate: Fraction) -> int:

@@ -1,24 +1,24 @@
-"""From the network's logits to a mask's: margins, temporal smoothing and hysteresis.
+"""Temporal smoothing of the network's logits.
 
-No step lowers a cell because another rose, so more targets never mark less.
+It never lowers a cell because another rose, so more targets never mark less.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from statistics import fmean
 
-import cv2
 import numpy as np
 
-from morse_cli.frames import Array, regions_touching
-from morse_cli.geometry.camera import camera_of
-from morse_cli.geometry.flow import FlowPair, warp
-from morse_cli.inference.timeline import UniqueFrame
-from morse_cli.model.calibration import MAX_LOGIT, Calibration
+from morse_cli.frames import Array
+from morse_cli.geometry.flow import FlowPair
+from morse_cli.geometry.warping import warp
+from morse_cli.inference.repeats import UniqueFrame
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.parallel import CORES, ordered_map
 from morse_cli.profiling import timed
+
+NEIGHBOUR_WEIGHT = 1.2  # where the flow is sure, against a frame's own 1
+PASSES = 2  # each reaches one gap further
 
 
 @dataclass
@@ -27,32 +27,13 @@ class FrameLogits:
     frame: UniqueFrame
     logits: Array  # [h, w]
     neighbours: dict[int, FlowPair]  # to the positions one gap to each side, within the shot
+    judged: bool = True
 
 
-def hysteresis(logits: Array, seed: float | Array) -> Array:
-    """Push below zero each region that nowhere passes `seed`. The others keep their outline."""
-    lowered, sure = logits - seed, logits > seed
-    if sure.any():
-        lowered = np.where(regions_touching(logits > 0, sure), logits, lowered)
-    return lowered.clip(-MAX_LOGIT, MAX_LOGIT)
-
-
-def pair_logits(raw: Array, pair: FlowPair, calibration: Calibration, margin: float = 0) -> Array:
-    margin += calibration.exposure_margin(pair.gain)
-    return hysteresis(raw - margin, calibration.pair_seed(float(camera_of(pair).epipolar_median)))
-
-
-def window_logits(raw: Array, sides: Iterable[FlowPair], calibration: Calibration) -> Array:
-    """Their hysteresis comes after smoothing."""
-    margin = fmean(calibration.exposure_margin(pair.gain) for pair in sides)
-    return (raw - margin).clip(-MAX_LOGIT, MAX_LOGIT)
-
-
-def smooth(stream: Iterable[FrameLogits], calibration: Calibration) -> Iterator[FrameLogits]:
-    """Twice, which reaches two gaps to each side. A false alarm rarely lasts that long."""
-    for last in (False, True):
-        step = partial(_smoothed, calibration=calibration, last=last)
-        stream = ordered_map(step, _with_neighbours(stream), min(CORES, 4))
+def smooth(stream: Iterable[FrameLogits]) -> Iterator[FrameLogits]:
+    """A false alarm rarely lasts for five frames."""
+    for _ in range(PASSES):
+        stream = ordered_map(_smoothed, _with_neighbours(stream), min(CORES, 4))
     return iter(stream)
 
 
@@ -71,12 +52,11 @@ def _with_neighbours(
             oldest = min(ready.neighbours, default=ready.position)
             if oldest < ready.position or not ready.neighbours:
                 logits = {p: values for p, values in logits.items() if p >= oldest}
+    yield from ((last, {p: logits[p] for p in last.neighbours if p in logits}) for last in waiting)
 
 
 @timed("post-process")
-def _smoothed(
-    item: tuple[FrameLogits, dict[int, Array]], calibration: Calibration, last: bool
-) -> FrameLogits:
+def _smoothed(item: tuple[FrameLogits, dict[int, Array]]) -> FrameLogits:
     """A weighted mean along each cell's track."""
     frame, others = item
     if frame.logits.max() <= -MAX_LOGIT or not frame.neighbours:
@@ -84,19 +64,7 @@ def _smoothed(
     total, weights = frame.logits.copy(), np.ones_like(frame.logits)
     for position, logits in others.items():
         pair = frame.neighbours[position]
-        weight = calibration.neighbour_weight / (1 + pair.uncertainty**2)
+        weight = NEIGHBOUR_WEIGHT / (1 + pair.uncertainty**2)
         total += weight * warp(logits, pair.forward)
         weights += weight
-    total /= weights
-    if last:
-        total = hysteresis(total, _seed(list(frame.neighbours.values()), calibration))
-    return replace(frame, logits=total)
-
-
-def _seed(sides: list[FlowPair], calibration: Calibration) -> Array:
-    """[h, w]: higher under a poor camera fit, at the end of a shot, and where the flow fails."""
-    seed = calibration.window_seed(fmean(float(camera_of(pair).epipolar_median) for pair in sides))
-    around = cv2.blur(cv2.log(1 + np.mean([pair.uncertainty for pair in sides], 0)), (15, 15))
-    rise = calibration.uncertain_slope * (around - calibration.uncertain_floor)
-    seed += calibration.one_sided_seed * (len(sides) == 1)
-    return rise.clip(0, calibration.uncertain_seed) + seed
+    return replace(frame, logits=total / weights)

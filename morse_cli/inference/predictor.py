@@ -1,27 +1,29 @@
-"""The network on its device. A batch is one upload, four steps, and one download."""
+"""The network on its device. A batch is one upload, three steps, and one download."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from morse_cli.frames import Array
-from morse_cli.geometry.matches import PreparedPair, WindowInputs, key_frame_inputs
-from morse_cli.model.decoder import UNSURE
+from morse_cli.geometry.matches import Inputs, key_frame_inputs
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.model.device import OnDevice, exclusive, favours_int8
 from morse_cli.model.frame_encoder import Features
 from morse_cli.model.int8 import to_int8
 from morse_cli.model.layers import narrow_weights
-from morse_cli.model.network import Morse
+from morse_cli.model.network import Morse, read_finest
 from morse_cli.model.transfer import Download, upload
 from morse_cli.tensors import cat, rows_of
 
-Prepared = Callable[[], PreparedPair]
+Logits = Callable[[], Array]
 
 QUERIES_AT_ONCE = 4096
 
@@ -52,7 +54,7 @@ class Predictor(OnDevice):
     def __init__(self, model: Morse, device: torch.device, fast: bool) -> None:
         # On a CPU, only small frames gain from a batch: large ones fall out of its cache.
         super().__init__(device, largest_batch=32 if device.type != "cpu" else 4 if fast else 1)
-        self.unsure, self.calibration = 0 if fast else UNSURE, model.calibration
+        self.queries = not fast
         narrow_weights(model.for_inference(), self.precision)
         if model.vit and favours_int8(device):
             to_int8(model.vit)
@@ -73,20 +75,14 @@ class Batch:
         self.predictor, self.points = predictor, points
         self.keys: dict[KeyFrame, Future[Tensor]] = {}
         self.sources: dict[Source, Future[Features]] = {}
-        self.windows: list[tuple[Future[Features], Callable[[], WindowInputs]]] = []
-        self.pairs: list[tuple[Future[Features], Future[Features], Prepared]] = []
+        self.requests: list[tuple[Future[Features], Callable[[], Inputs], int]] = []
+        self.rows: dict[int, int] = {}  # each request's place in the download
 
-    def add_window(self, source: Source, inputs: Callable[[], WindowInputs]) -> Callable[[], Array]:
-        """For [h, w] logits."""
-        self.windows.append((self._features(source), inputs))
-        row = len(self.windows) - 1
-        return lambda: self.download.result()[row]
-
-    def add_pair(self, first: Source, second: Source, prepared: Prepared) -> Callable[[], Array]:
-        """For [2, h, w] logits: with the first frame as the source, and with the second."""
-        self.pairs.append((self._features(first), self._features(second), prepared))
-        row = len(self.pairs) - 1
-        return lambda: self.download.result()[len(self.windows) + row]
+    def add(self, source: Source, inputs: Callable[[], Inputs], targets: int = 1) -> Logits:
+        """For [h, w] logits: the maximum over the first `targets` of the inputs' frames."""
+        number = len(self.requests)
+        self.requests.append((self._features(source), inputs, targets))
+        return lambda: self.download.result()[self.rows[number]]
 
     def start(self, executor: Executor) -> None:
         self.download = executor.submit(self.run)
@@ -99,9 +95,9 @@ class Batch:
         return source.features
 
     def run(self) -> Download:
-        """The windows' logits, then the pairs', and then [2, Q] for any points."""
+        """Each request's logits, and then [Q] for any points."""
         try:
-            return Download(self._predict() if self.windows or self.pairs else [torch.empty(0)])
+            return Download(self._predict() if self.requests else [torch.empty(0)])
         except BaseException as error:
             promised: list[Future[Any]] = [*self.keys.values(), *self.sources.values()]
             for future in filterfalse(Future.done, promised):
@@ -110,15 +106,19 @@ class Batch:
 
     def _predict(self) -> list[Tensor]:
         predictor, model = self.predictor, self.predictor.model
-        prepared = [pair[2]() for pair in self.pairs]
-        key_rgb, frames, around, forward, backward, where = upload(
+        inputs = [request[1]() for request in self.requests]
+        # Only requests with as many frames around them can be stacked. Mid-shot, that is all.
+        groups = defaultdict[tuple[int, ...], list[int]](list)
+        for number, own in enumerate(inputs):
+            shape = self.requests[number][2], len(own.targets.gaps), len(own.nearest_colours)
+            groups[shape].append(number)
+        self.rows = {number: row for row, number in enumerate(chain(*groups.values()))}
+        key_rgb, frames, where, *stacks = upload(
             predictor.device,
             [torch.from_numpy(key.rgb) for key in self.keys],
             [(torch.from_numpy(source.rgb), source.to_key()) for source in self.sources],
-            [inputs() for _, inputs in self.windows],
-            [pair.forward for pair in prepared],
-            [pair.backward for pair in prepared],
-            [] if self.points is None else [torch.from_numpy(self.points)] * 2,
+            [] if self.points is None else [torch.from_numpy(self.points)],
+            *([inputs[number] for number in numbers] for numbers in groups.values()),
         )
 
         def encode_keys(rows: slice) -> Sequence[Tensor]:
@@ -129,29 +129,28 @@ class Batch:
             features, _ = model.encode_frames(rgb, cat(tokens[rows]), to_key)
             return [rows_of(features, slice(row, row + 1)) for row in range(len(rgb))]
 
-        def predict_windows(rows: slice) -> Sequence[Tensor]:
-            assert model.window is not None
-            own = cat(centres[rows])
-            encoded = model.encode_windows(own.colours, rows_of(around, rows))
-            return model.window(own, encoded)[:, 0].unbind()
-
-        def predict_pairs(rows: slice) -> Sequence[Tensor]:
-            inputs = cat([rows_of(forward, rows), rows_of(backward, rows)])
-            encoding = model.encode_pairs(cat(firsts[rows] + seconds[rows]), inputs)
-            logits = model.decoder.dense(encoding, predictor.unsure).unflatten(0, (2, -1)).unbind(1)
-            if self.points is None:
-                return logits
-            queried = [model.decoder(encoding, some) for some in where.split(QUERIES_AT_ONCE, 1)]
-            return [*logits, torch.cat(queried, 1)]
+        def predict(
+            sources: list[Features], around: Inputs, count: int, rows: slice
+        ) -> list[Tensor]:
+            own = cat(sources[rows])
+            evidence, finest = model.encode_evidence(own, rows_of(around, rows))
+            decoding = model.decode(own, evidence, np.s_[:, :count])
+            results = list(model.maximum(decoding, finest, predictor.queries))
+            if self.points is not None:
+                parts = where.split(QUERIES_AT_ONCE, 1)
+                queried = [model.query(decoding, read_finest(finest, at), at) for at in parts]
+                results.append(model.calibrated(torch.cat(queried, -1)[0, 0]))
+            return [logits.clamp(-MAX_LOGIT, MAX_LOGIT) for logits in results]
 
         _publish(self.keys, predictor.in_chunks("backbone", encode_keys, len(self.keys)))
         tokens = [source.key.tokens.result() for source in self.sources if source.key.tokens]
         _publish(self.sources, predictor.in_chunks("frames", encode_frames, len(self.sources)))
-        centres = [features.result() for features, _ in self.windows]
-        firsts = [first.result() for first, _, _ in self.pairs]
-        seconds = [second.result() for _, second, _ in self.pairs]
-        windows = predictor.in_chunks("windows", predict_windows, len(self.windows))
-        return windows + predictor.in_chunks("pairs", predict_pairs, len(self.pairs))
+        results = []
+        for ((count, *_), numbers), around in zip(groups.items(), stacks, strict=True):
+            sources = [self.requests[number][0].result() for number in numbers]
+            run = partial(predict, sources, around, count)
+            results += predictor.in_chunks("targets", run, len(numbers))
+        return results
 
 
 def _publish(futures: dict[Any, Future[Any]], values: Sequence[object]) -> None:

@@ -1,58 +1,27 @@
 """Equation 1's target sets: a sliding stretch of the clip, and the flow between its frames."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise, starmap, zip_longest
+from math import ceil
 from typing import TypeVar
 
-from morse_cli.frames import Array, Frame, Stamp
-from morse_cli.geometry.flow import FlowPair, View, best_of, match
+from morse_cli.geometry.flow import FlowPair, best_of, compose, match
+from morse_cli.geometry.matches import FAR_GAPS, NEAR_GAPS, far_pair
+from morse_cli.inference.repeats import UniqueFrame
+from morse_cli.parallel import once
 from morse_cli.profiling import timed
 from morse_cli.settings import MAX_REACH_FRAMES
 from morse_cli.spans import Span
 
 # The default gap: one frame at 24 to 30 fps, two at 60, eight at 240.
 DEFAULT_GAP = Span(seconds=Fraction(31, 1000))
-REPEAT_SECONDS = Fraction(21, 100)
+FAR_SECONDS = Fraction(3, 10)
 
 Value = TypeVar("Value")
 Route = tuple[int, ...]  # positions from a source to a target, one gap apart
-
-
-@dataclass
-class UniqueFrame:
-    """One picture, and the frames that show it."""
-
-    rgb: Array
-    view: View
-    stamps: list[Stamp]
-    to_next: FlowPair | None = field(default=None, repr=False)
-
-    @property
-    def time(self) -> Fraction:
-        return self.stamps[0].time
-
-
-def unique_frames(frames: Iterable[Frame], merge_repeats: bool) -> Iterator[UniqueFrame]:
-    """A short run of equal frames is one picture shown again; a long run is a still scene."""
-    run: list[UniqueFrame] = []
-    first, still = None, False
-    for frame in (UniqueFrame(each.rgb, View.of(each.rgb), [each.stamp]) for each in frames):
-        if first is None or not merge_repeats or not frame.view.same_as(first.view):
-            yield from _merged(run)
-            run, first, still = [], frame, False
-        run.append(frame)
-        still = still or frame.time - first.time > REPEAT_SECONDS
-        if still or not merge_repeats:
-            yield from run
-            run = []
-    yield from _merged(run)
-
-
-def _merged(run: list[UniqueFrame]) -> list[UniqueFrame]:
-    return [UniqueFrame(run[0].rgb, run[0].view, [m.stamps[0] for m in run])] if run else []
 
 
 class Timeline:
@@ -66,6 +35,8 @@ class Timeline:
         self.pairs: dict[tuple[int, int], Future[FlowPair]] = {}
         self.neighbours: dict[tuple[int, int], int | None] = {}
         self.read = 0
+        self.gap_frames = max(1, ceil((abs(self.gap.in_seconds(rate)) - Fraction(1, 1000)) * rate))
+        self.far_gaps = min(FAR_GAPS, ceil(FAR_SECONDS * rate / self.gap_frames))
 
     def has(self, position: int) -> bool:
         while self.read <= position and (frame := next(self.source, None)):
@@ -87,6 +58,13 @@ class Timeline:
                     break
             self.neighbours[position, direction] = found
         return self.neighbours[position, direction]
+
+    def beyond(self, position: int, direction: int, steps: int) -> UniqueFrame:
+        """That many gaps away, or as many as there are, whatever cuts lie between."""
+        for _ in range(steps):
+            other = self.neighbour(position, direction)
+            position = (min if direction < 0 else max)(self.held) if other is None else other
+        return self.held[position]
 
     def request(self, a: int, b: int) -> Future[FlowPair]:
         early, late = sorted((a, b))
@@ -111,6 +89,16 @@ class Timeline:
                 break
             route += (other,)
         return [route[:length] for length in range(2, len(route) + 1)]
+
+    def far(self, position: int, direction: int) -> Route | None:
+        """About `FAR_SECONDS` long, or up to the shot's end, if that is past the near ones."""
+        now = self.held[position].time
+        route: Route = (position,)
+        while len(route) <= self.far_gaps and abs(self.held[route[-1]].time - now) < FAR_SECONDS:
+            if not (further := self.walk(route[-1], direction, 1)):
+                break
+            route += further[0][1:]
+        return route if len(route) > NEAR_GAPS + 1 else None
 
     def targets(self, position: int, count: int) -> list[Route]:
         """Nearest first, in both directions. Where one runs out, the other makes up the count."""
@@ -157,3 +145,18 @@ def _connect(between: list[UniqueFrame]) -> FlowPair:
         pair = best_of(direct, starmap(step, pairwise(between)))
     _ = pair.is_cut, pair.tracked_share  # worked out here, off the planning thread
     return pair
+
+
+def joined(steps: list[FlowPair], far: bool = False) -> FlowPair | None:
+    """From the first step's source to the last one's target, worked out once for both directions.
+
+    A `far` pair is matched directly, and is None if that fails.
+    """
+    if len(steps) == 1:
+        return steps[0]
+    if steps[0].flipped:
+        pair = joined([step.reverse for step in reversed(steps)], far)
+        return pair and pair.reverse
+    ends = steps[0].source, steps[-1].target
+    compute = partial(far_pair, *ends) if far else partial(compose, steps)
+    return once(steps[0].cache, (joined, far, len(steps), id(ends[1])), compute)

@@ -1,24 +1,23 @@
 """Equation 1 over a stream: each frame's maximum over its targets, in bounded memory."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
 from itertools import count, takewhile
 
 import numpy as np
 
-from morse_cli.frames import Array
-from morse_cli.geometry.matches import REACH, PreparedPair, prepare_pair, window_inputs
+from morse_cli.frames import Stamp
+from morse_cli.geometry.flow import CODEC_LEVELS, FlowPair
+from morse_cli.geometry.matches import NEAR_GAPS, Inputs, Target, inputs_of
 from morse_cli.inference.key_frames import KeyFrames
-from morse_cli.inference.postprocess import FrameLogits, pair_logits, window_logits
+from morse_cli.inference.postprocess import PASSES, FrameLogits
 from morse_cli.inference.predictor import Batch, Predictor
-from morse_cli.inference.timeline import Route, Timeline
-from morse_cli.model.calibration import MAX_LOGIT
+from morse_cli.inference.timeline import Route, Timeline, joined
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.parallel import batched
-from morse_cli.profiling import timed
 from morse_cli.settings import Granularity, Settings
-
-Logits = Callable[[], Array]
 
 
 @dataclass
@@ -27,38 +26,43 @@ class Window:
     keys: KeyFrames
     predictor: Predictor
     settings: Settings
+    side_of: Callable[[Stamp], int]  # see `Clip.side_of`
     requested: int = 0  # flow has been asked for up to this position
-    # A pair is predicted once for both directions, under its route in the order of time.
-    pairs: dict[Route, tuple[Logits, Future[PreparedPair]]] = field(default_factory=dict)
 
     @property
     def reach(self) -> int:
-        """In gaps, what the window network sees to each side. 1 where it does not run."""
-        runs = self.predictor.model.window and self.settings.granularity != Granularity.PAIR
-        return REACH if runs else 1
+        """In gaps: how far to either side a frame's logits look."""
+        far = self.timeline.far_gaps * (self.settings.granularity != Granularity.PAIR)
+        return max(self.settings.target_count, PASSES + 2, far, self.keys.reach)
 
     def submit(
         self, network: Executor, size: int, spare: int
     ) -> Iterator[Callable[[], FrameLogits]]:
         """Start batches of `size` frames. A function for each frame waits for its logits."""
-        timeline, reach = (
-            self.timeline,
-            max(self.settings.target_count, self.reach) + self.keys.reach,
-        )
-        for positions in batched(takewhile(timeline.has, count()), size):
+        timeline = self.timeline
+        for positions in batched(self._needed(), size):
             batch, last = Batch(self.predictor), positions[-1]
             self._request_flow(last, size + spare)
             pending = [self._add(position, batch) for position in positions]
             batch.start(network)
-            self.keys.plan(last)
-            self.keys.forget(timeline.forget(last, reach))
-            self.pairs = {route: own for route, own in self.pairs.items() if route[-1] > last}
+            self.keys.forget(timeline.forget(last, self.reach))
             yield from pending
+
+    def _needed(self) -> Iterator[int]:
+        """The positions in the range that was asked for, and those that smoothing mixes in."""
+        timeline = self.timeline
+        for position in takewhile(timeline.has, count()):
+            if self.side_of(timeline.beyond(position, -1, PASSES + 1).stamps[0]) > 0:
+                return
+            if self.side_of(timeline.beyond(position, 1, PASSES + 1).stamps[-1]) < 0:
+                self.requested = timeline.forget(position, self.reach)
+            else:
+                yield position
 
     def _request_flow(self, position: int, spare: int) -> None:
         """Match ahead of the planner, which would otherwise wait for one pair at a time."""
         timeline, last = self.timeline, position
-        for _ in range((self.settings.target_count + 1) // 2 + self.keys.reach):
+        for _ in range(self.reach):
             last = timeline.neighbour(last, 1) or last
         for early in takewhile(timeline.has, range(self.requested, last + spare)):
             if late := timeline.neighbour(early, 1):
@@ -66,43 +70,38 @@ class Window:
             self.requested = early + 1
 
     def _add(self, position: int, batch: Batch) -> Callable[[], FrameLogits]:
-        timeline, source, frame = self.timeline, self.keys.source, self.timeline.held[position]
-        behind, ahead = (timeline.walk(position, direction, self.reach) for direction in (-1, 1))
-        targets, near = (
-            [route for route in routes if not frame.view.same_as(timeline.held[route[-1]].view)]
-            for routes in (timeline.targets(position, self.settings.target_count), behind + ahead)
-        )
-        window = None
-        if targets and len(near) > 1 and self.reach == REACH:  # a lone target is just a pair
-            before, after = ([(position,), *routes][-1] for routes in (behind, ahead))
-            inputs = timeline.prepare(window_inputs, before[::-1], after)
-            window = batch.add_window(source(position), inputs.result)
-        # The window network always sees all the nearest targets. Where fewer were asked for, their
-        # pairs say what moved and it only caps them, so that more targets never mark less.
-        caps = not set(near) <= set(targets)
-        targets = [route for route in targets if not window or caps or route not in near]
-        for route in sorted(set(map(_in_order, targets)) - self.pairs.keys()):
-            prepared = timeline.prepare(prepare_pair, route)
-            logits = batch.add_pair(source(route[0]), source(route[-1]), prepared.result)
-            self.pairs[route] = logits, prepared
-        pairs = {route: self.pairs[_in_order(route)] for route in targets}
+        timeline, frame = self.timeline, self.timeline.held[position]
+        behind, ahead = (timeline.walk(position, direction, NEAR_GAPS) for direction in (-1, 1))
         sides = {route[-1]: timeline.steps_along(route)[0] for route in behind[:1] + ahead[:1]}
-        calibration = self.predictor.calibration
+        routes = timeline.targets(position, self.settings.target_count)
+        alone = self.settings.granularity == Granularity.PAIR
+        far = [] if alone else list(filter(None, (timeline.far(position, way) for way in (-1, 1))))
 
-        @timed("post-process")
-        def maximum() -> FrameLogits:
-            logits = np.full(frame.view.grey.shape, -MAX_LOGIT, np.float32)
-            for route, (both, prepared) in pairs.items():
-                raw, flow = both()[int(route[0] > route[-1])], prepared.result().flow
-                margin = calibration.composed_margin * (len(route) > 2)
-                logits = np.maximum(logits, pair_logits(raw, flow, calibration, margin))
-            if window:
-                own = window_logits(window(), sides.values(), calibration)
-                logits = np.minimum(logits, own) if caps else np.maximum(logits, own)
-            return FrameLogits(position, frame, logits, sides)
+        def differs(route: Route, levels: int = CODEC_LEVELS) -> bool:
+            return not frame.view.same_as(timeline.held[route[-1]].view, levels)
 
-        return maximum
+        # What creeps may change less in one gap than a codec does.
+        levels = 1 if any(map(differs, far)) else CODEC_LEVELS
+        targets = [route for route in routes if differs(route, levels)]
+        if not targets:
+            still = np.full(frame.view.grey.shape, -MAX_LOGIT, np.float32)
+            return partial(FrameLogits, position, frame, still, sides, judged=bool(routes))
+
+        # The trunk sees the same whichever targets are asked for, so more never mark less.
+        near = targets if alone else behind + ahead or targets
+        composed = list(dict.fromkeys(targets + near))
+        gather = partial(_inputs, [route in near for route in composed])
+        inputs = timeline.prepare(gather, *composed, *far)
+        logits = batch.add(self.keys.source(position), inputs.result, len(targets))
+        return lambda: FrameLogits(position, frame, logits(), sides)
 
 
-def _in_order(route: Route) -> Route:
-    return route if route[0] < route[-1] else route[::-1]
+def _inputs(near: list[bool], *routes: list[FlowPair]) -> Inputs:
+    """The routes past those that `near` speaks of are the far ones."""
+    others, context = list[Target](), list[int]()
+    for number, steps in enumerate(routes):
+        far = number >= len(near)
+        if pair := joined(steps, far):
+            context += [len(others)] * (far or near[number])
+            others.append(Target(pair, len(steps) * (-1 if steps[0].flipped else 1)))
+    return inputs_of(others, context)

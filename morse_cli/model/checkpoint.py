@@ -3,32 +3,18 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from morse_cli.errors import MorseError
-from morse_cli.model.calibration import Calibration
 from morse_cli.model.config import BACKBONE, ModelConfig
+from morse_cli.model.layers import zeroed
 from morse_cli.model.network import Morse
+from morse_cli.model.upgrade import grown, upgraded
 from morse_cli.weights import model_folder, remedy_for
 
 FORMAT_VERSION = 4
-# Config keys and parts of tensors' names, as formats 1 to 3 and recipes have them.
-RENAMED = {
-    "scrutiny": "refinement",
-    "consensus": "window",
-    "draft": "coarse",
-    "fine": "refined",
-    "whole": "joint",
-    "looks": "appearance",
-}
-
-
-def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    names = (".".join(RENAMED.get(part, part) for part in name.split(".")) for name in stored)
-    return dict(zip(names, stored.values(), strict=True))
 
 
 def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
@@ -45,12 +31,11 @@ def build(config: ModelConfig, backbone: Path | None = None) -> Morse:
     return model
 
 
-def serialise(model: Morse, steps: int) -> bytes:
+def serialise(model: Morse, steps: int, **origin: object) -> bytes:
     header = {"format": FORMAT_VERSION, "config": asdict(model.config), "steps": steps}
-    header["calibration"] = asdict(model.calibration)
     state = model.state_dict()
     tensors = {name: state[name].cpu().contiguous() for name in _own_names(model)}
-    return save(tensors, {"morse": json.dumps(header)})
+    return save(tensors, {"morse": json.dumps(header | origin)})
 
 
 def load(path: Path, backbone: Path | None = None) -> Morse:
@@ -64,9 +49,13 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
             )
         if not header["steps"]:
             raise MorseError(f"{path}: these weights are untrained")
-        model = build(ModelConfig(**upgraded(header["config"])), backbone)
-        model.calibration = Calibration(**header.get("calibration", {}))
-        tensors = upgraded(load_file(path))
+        config, tensors = header["config"], load_file(path)
+        if older := header["format"] < FORMAT_VERSION:
+            config, tensors = upgraded(config, tensors)
+        model = build(ModelConfig(**config), backbone)
+        if older:
+            state = model.state_dict()
+            tensors = grown(tensors, {name: state[name] for name in _own_names(model)})
         if set(tensors) != _own_names(model):
             raise ValueError("tensors do not match the config")
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -80,18 +69,13 @@ def load(path: Path, backbone: Path | None = None) -> Morse:
 
 
 def adopt(model: Morse, path: Path, backbone: Path | None = None) -> None:
-    """Give `model` the weights at `path`, which may lack the refinement or the window network.
-
-    A window network that `model` has no place for is left out: it would not fit retuned pairs.
-    """
+    """Give `model` the weights at `path`, to go on training from."""
     trained = load(path, backbone)
-    ours, theirs = (replace(each.config, window=False) for each in (model, trained))
-    if ours not in (theirs, replace(theirs, refinement=True)):
+    if replace(trained.config, without=model.config.without, pair_trunk=False) != model.config:
         raise MorseError(f"{path}: these weights are of another model than the recipe's")
-    model.load_state_dict(trained.state_dict(), strict=False)
-    model.calibration = trained.calibration
-    if model.window is not None and trained.window is None:
-        model.window.start_from(model.pair_encoder, model.decoder.coarse)
+    model.load_state_dict(trained.state_dict() | {"calibration": model.calibration}, strict=False)
+    if trained.pair_trunk:  # its queries read the trunk that is left behind
+        zeroed(model.decoder.last)
 
 
 def _own_names(model: Morse) -> set[str]:

@@ -1,10 +1,13 @@
-"""The network's dimensions. The shipped model adds the two parts that are off by default."""
+"""The network's dimensions."""
 
 from dataclasses import dataclass
 
 BACKBONE = "facebook/dinov2-small"
 PATCH = 14
+MAX_LOGIT = 10.0  # the logits of a mask are kept within this of zero
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # the mean and the standard deviation
+GEOMETRY = ("dense", "refined", "hypotheses")  # all that comes of optical flow
+INPUTS = (*GEOMETRY, "light", "far", "vit")
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,15 @@ class ModelConfig:
     joint_pool: int = 2
     query_width: int = 32
     cross_blocks: int = 4
-    evidence: bool = True
-    refinement: bool = False  # reads the Lucas-Kanade residuals too
     camera_head: bool = True
-    window: bool = False  # a second U-Net, which reads a frame's nearest targets together
+    without: tuple[str, ...] = ()  # of `INPUTS`: those that the network is not shown
+    pair_trunk: bool = False  # lone pairs have a trunk of their own, and alone are queried
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "widths", tuple(self.widths))  # JSON and TOML give a list
-        if self.window and not (self.evidence and self.refinement):
-            raise ValueError("a window network needs evidence and refinement")
+        for name in ("widths", "without"):  # JSON and TOML give lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        if unknown := set(self.without) - set(INPUTS):
+            raise ValueError(f"{', '.join(sorted(unknown))} is not one of {', '.join(INPUTS)}")
 
 
 CONFIGS = {
@@ -46,6 +49,6 @@ CONFIGS = {
         joint_depth=27,
         joint_pool=1,
         query_width=256,
-        evidence=False,
+        without=GEOMETRY,
     ),
 }

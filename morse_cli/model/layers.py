@@ -1,9 +1,13 @@
 """Small building blocks that the ViT, the encoder and the decoder share."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class Conv(nn.Module):
@@ -20,6 +24,13 @@ class Conv(nn.Module):
     def fold(self) -> None:
         if isinstance(self.norm, nn.BatchNorm2d):
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+
+
+def zeroed(layer: Layer) -> Layer:
+    """For a term that is to change nothing when it is first added to trained weights."""
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return layer
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -54,6 +65,12 @@ def narrow_weights(frozen: nn.Module, precision: torch.dtype) -> None:
             module.to(precision)
 
 
+def pointwise(conv: nn.Conv2d, planar: Tensor) -> Tensor:
+    """A 1x1 convolution from channels first to channels last, at no cost for the turn."""
+    weight = conv.weight.flatten(1).T.expand(len(planar), -1, -1)
+    return to_level(torch.bmm(planar.flatten(2).mT, weight), planar.shape[-2:])
+
+
 def to_tokens(level: Tensor) -> Tensor:
     """[N, C, h, w] to [N, h * w, C]."""
     return level.permute(0, 2, 3, 1).flatten(1, 2)
@@ -75,11 +92,6 @@ def centres(size_hw: tuple[int, ...], device: torch.device) -> Tensor:
     """[h, w, 2]: each cell's centre as (x, y), with the picture's edges at -1 and 1."""
     y, x = ((torch.arange(n, device=device) + 0.5) * (2 / n) - 1 for n in size_hw)
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
-
-
-def opposite(both: Tensor) -> Tensor:
-    """Where rows i and N + i are the two directions of a pair: for each source, its target."""
-    return both.roll(len(both) // 2, 0)
 
 
 class Position(nn.Module):

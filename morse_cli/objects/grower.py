@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, regions_touching
-from morse_cli.model.calibration import MAX_LOGIT
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.objects.identities import Identities
 from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt, Sam
 from morse_cli.parallel import batched

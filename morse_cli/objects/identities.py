@@ -7,7 +7,8 @@ from itertools import cycle
 import numpy as np
 
 from morse_cli.frames import Array, Frame, resize
-from morse_cli.geometry.flow import View, match, warp
+from morse_cli.geometry.flow import View, match
+from morse_cli.geometry.warping import warp
 from morse_cli.objects.sam import MASK_SIDE
 
 PATIENCE_SECONDS = 30  # how long an object may rest and still be known

@@ -1,5 +1,6 @@
 """Scenes are textured cards in 3D, seen by a pinhole camera: x right, y down, z forward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -15,13 +16,14 @@ class Label(IntEnum):
     STILL_OBJECT = 1
     MOVING = 2
     UNKNOWN = 3
+    CREEPING = 4  # moving, though only a far frame shows it
 
 
 @dataclass
 class Card:
     """A parallelogram. Its texture coordinates (u, v) run from 0 to 1."""
 
-    textures: list[Array]  # RGBA; one for each frame, or one for all
+    textures: Sequence[Array]  # RGBA; one for each frame, or one for all
     poses: Array  # [T, 3, 3]: in each frame the corner, the u edge and the v edge
     label: Label = Label.STILL_OBJECT  # what it counts as while it does not move
     repeats: tuple[float, float] = (1, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from morse_cli.frames import Array, Size
-from morse_cli.geometry.flow import pixel_grid
+from morse_cli.geometry.warping import pixel_grid
 from morse_cli.rendering.props import log_uniform, smooth_noise
 from morse_cli.video.compress import recompress
 

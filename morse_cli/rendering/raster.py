@@ -62,7 +62,7 @@ def draw(scene: Scene, frame: int) -> Drawing:
     return Drawing(frame, rgb, owner, placed)
 
 
-def label(scene: Scene, drawing: Drawing, target: int) -> Array:
+def label(scene: Scene, drawing: Drawing, target: int, moving_px: float = MOVING_PX) -> Array:
     """[H, W] uint8 `Label`s for the pair (the drawing's frame, `target`)."""
     source = drawing.frame
     at_rest = np.array([*(card.label for card in scene.cards), Label.BACKGROUND], np.uint8)
@@ -77,10 +77,10 @@ def label(scene: Scene, drawing: Drawing, target: int) -> Array:
             scene.camera.project(target, _in_world(card, frame, uv)) for frame in (source, target)
         )
         shift_px = np.hypot(*(now - then).T)
-        if card.bend is None and shift_px.size and shift_px.mean() > MOVING_PX:
+        if card.bend is None and shift_px.size and shift_px.mean() > moving_px:
             shift_px[:] = np.inf  # a rigid card that visibly moves has moved everywhere
         verdicts = np.array([card.label, Label.UNKNOWN, Label.MOVING], np.uint8)
-        labels[box][own] = verdicts[np.digitize(shift_px, (STILL_PX, MOVING_PX))]
+        labels[box][own] = verdicts[np.digitize(shift_px, (STILL_PX, moving_px))]
     return labels
 
 

@@ -23,6 +23,7 @@ class SceneBuilder:
     restlessness: float = 0.2  # the chance, each frame, that a mover starts or stops
     pace: float = 1.0  # scales every speed
     leap: float = 1.0  # scales the actors' speeds alone, as across a long gap in time
+    freedom: float = 1.0  # scales how far the camera may travel and turn in the whole shot
     gesturing: float = 0.3  # the chance that a large mover stays put and moves only a part
     cards: list[Card] = field(default_factory=list)
     roles: list[Role] = field(default_factory=list)
@@ -105,7 +106,7 @@ class SceneBuilder:
                     np.array([x, 1, depth]), 2.4 * self.focal_px / depth, lively=False
                 )
                 self.cards += actors.door(rng, self.props, role)
-        stride = min(log_uniform(rng, 0.03, 0.28) * self.pace, 0.8 / self.count)
+        stride = min(log_uniform(rng, 0.03, 0.28) * self.pace, 0.8 * self.freedom / self.count)
         heading = rng.normal((0, 0, 0.8), (0.6, 0.08, 0.4))
         positions = (
             self.ticks * stride * heading / np.linalg.norm(heading) + self._shake(50) * stride
@@ -118,7 +119,7 @@ class SceneBuilder:
         rng = self.rng
         self.tilt = rotation(np.array([rng.normal(-0.02, 0.06), rng.normal(0, 0.06), 0]))
         self.cards += sets.world(rng, self.props, self.count, street=True)
-        speed = min(log_uniform(rng, 0.08, 1.1) * self.pace, 4 / self.count)
+        speed = min(log_uniform(rng, 0.08, 1.1) * self.pace, 4 * self.freedom / self.count)
         for _ in range(rng.integers(2, 7)):
             drives = rng.random() < self.liveliness
             x = rng.uniform(-7, 7) if drives else rng.choice([-1, 1]) * rng.uniform(1.3, 5)
@@ -248,10 +249,11 @@ class SceneBuilder:
             )
             heading = rng.normal(0, (1, 0.3, 1.3))
             heading /= np.linalg.norm(heading * (1, 1, 0.5))
-            step = min(step, 0.4 * nearest / self.count)
+            step = min(step, 0.4 * self.freedom * nearest / self.count)
             positions = self.ticks * heading * step + self._shake(60) * step
         pan = rng.normal(0, (0.4, 1, 0.25)) * log_uniform(rng, 0.2, 10) * self.pace / self.focal_px
-        turns = self.ticks * pan.clip(-0.2 / self.count, 0.2 / self.count)
+        most = 0.2 * self.freedom / self.count
+        turns = self.ticks * pan.clip(-most, most)
         if rng.random() < 0.4:
             sight = self.roles[0].feet - positions
             bearing = np.stack(

@@ -1,5 +1,6 @@
 """Real footage in memory: runs of frames to train on, and props for the renderer."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +16,7 @@ from morse_cli.frames import Array, Size, resize
 from morse_cli.rendering.props import Props, log_uniform, with_alpha
 from morse_cli.training.recipe import Recipe
 from morse_cli.video.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
-from morse_cli.video.stills import read_mask
+from morse_cli.video.stills import read_mask, read_matte
 
 LONG_SIDE = 854
 STILLS_EVERY = 12
@@ -26,7 +27,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Video:
     pictures: list[Array]
-    masks: list[Array]  # 0 or 255; none for unlabelled footage
+    masks: list[Array]  # 0, 255 or `IGNORED`; none for unlabelled footage
     name: str = ""
 
     @classmethod
@@ -37,9 +38,9 @@ class Video:
         pictures = [frame.rgb for frame in islice(clip.frames(size_hw), 0, None, every)]
         folder = path.with_suffix("")
         files = files_in(folder, IMAGE_SUFFIXES) if folder.is_dir() else []
-        return cls(
-            pictures, [resize(read_mask(f) * np.uint8(255), size_hw) for f in files], path.stem
-        )
+        varied = path.parents[1].name == "varied"
+        masks = (read_matte(f) if varied else read_mask(f) * np.uint8(255) for f in files)
+        return cls(pictures, [resize(mask, size_hw) for mask in masks], path.stem)
 
     def against_background(self) -> "Video":
         """For a fixed camera: the masks become each pixel's distance from its median colour."""
@@ -47,8 +48,15 @@ class Video:
         masks = [difference(picture, background) for picture in self.pictures]
         return Video(self.pictures, masks, self.name)
 
-    def crop(self, rng: Generator, frames: list[int], size_hw: Size, jitter: float = 0) -> "Video":
-        """The same random window of each frame, give or take `jitter` pixels, perhaps mirrored."""
+    def crop(
+        self,
+        rng: Generator,
+        frames: list[int],
+        size_hw: Size,
+        jitter: float = 0,
+        ticks: Sequence[int] = (0,),
+    ) -> "Video":
+        """The same random window of each frame, perhaps mirrored. It drifts by `jitter` a tick."""
         height, width = self.pictures[0].shape[:2]
         aspect = size_hw[1] / size_hw[0] * log_uniform(rng, 0.8, 1.25)
         widest = min(width, height * aspect * (1.6 if rng.random() < 0.3 else 1))
@@ -56,11 +64,12 @@ class Video:
         h = min(height, w / aspect)
         corner = rng.random(2) * (width - w, height - h)
         if self.masks and rng.random() < 0.7:
-            x, y, box_w, box_h = cv2.boundingRect(self.masks[frames[0]])
+            x, y, box_w, box_h = cv2.boundingRect(self.masks[frames[ticks.index(0)]])
             corner = np.array([x + box_w / 2, y + box_h / 2]) - rng.uniform(0.2, 0.8, 2) * (w, h)
+        corner = corner.clip(0, (width - w, height - h))
         drift, mirror = rng.normal(0, jitter, 2), rng.random() < 0.5
         pictures, masks = list[Array](), list[Array]()
-        for step, frame in enumerate(frames):
+        for step, frame in zip(ticks, frames, strict=True):
             x, y = (corner + step * drift).clip(0, (width - w, height - h)).astype(int)
             for source, cropped in ((self.pictures, pictures), (self.masks, masks)):
                 if source:
@@ -77,7 +86,7 @@ class Video:
 
 
 class Footage(Props):
-    """A data folder: `moving/train` with masks, `static/train`, and unlabelled `wild`."""
+    """`moving` and `varied` with masks, `static`, and unlabelled `wild` and `extra`."""
 
     def __init__(self, root: Path, recipe: Recipe) -> None:
         def read(folder: str, every: int = 1) -> list[Video]:
@@ -90,16 +99,20 @@ class Footage(Props):
         self.moving, self.static = read("moving/train"), read("static/train")
         if not self.moving or not self.static:
             raise MorseError(f"{root}: needs videos in moving/train and in static/train")
-        if any(len(video.masks) != len(video.pictures) for video in self.moving):
-            raise MorseError(f"{root}: each NAME.mp4 in moving/train needs a mask a frame in NAME/")
+        self.varied = read("varied/train")
+        for video in self.moving + self.varied:
+            if len(video.masks) != len(video.pictures):
+                raise MorseError(f"{root}: {video.name} needs a mask a frame in {video.name}/")
         self.vehicles = [video for video in self.moving if video.name in recipe.vehicles]
-        wild = read("wild", STILLS_EVERY)
+        wild = read("wild", STILLS_EVERY) + read("extra", STILLS_EVERY)
         self.watched = [
             video.against_background() for video in wild if video.name in recipe.fixed_cameras
         ]
         self.scenery = (
             self.moving + self.static + [r for r in wild if r.name not in recipe.fixed_cameras]
         )
+        # Footage that a user lacks is made up for by their own labelled clips.
+        self.varied = self.varied or self.moving
         if recipe.mix.get("watched") and not self.watched:
             raise MorseError(f"{root}: has none of the recipe's fixed_cameras in wild")
 

@@ -1,12 +1,14 @@
 """The training loop: seeded, resumable, on one device or under `torchrun`."""
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_start_method
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import cv2
 import torch
@@ -17,12 +19,14 @@ from torch.utils.data import DataLoader
 from morse_cli.errors import OutputError
 from morse_cli.model.device import choose_device
 from morse_cli.storage.staging import Staging, check_writable
-from morse_cli.tensors import merged, rows_of, tree_leaves, tree_map
+from morse_cli.tensors import merged, rows_of, stack, tree_leaves, tree_map
 from morse_cli.training.footage import Footage
 from morse_cli.training.recipe import Recipe
+from morse_cli.training.samples import Samples
 from morse_cli.training.trainer import Batch, Trainer
 
 SAVE_SECONDS = 60
+CALIBRATION_CHUNKS = 100
 
 
 @dataclass(frozen=True)
@@ -32,52 +36,83 @@ class Step:
 
 
 class Replay:
-    """The latest samples, on the device. Making one costs far more than training on it."""
+    """The latest samples of one size, on the device. Making one costs more than using it."""
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.device, self.size = recipe, device, recipe.fresh or 1
-        self.chunks = max(1, recipe.replay // self.size)
-        self.store: Batch = ()
+        self.recipe, self.device = recipe, device
+        self.chunks = max(1, recipe.replay // recipe.fresh // len(recipe.sizes_hw))
+        self.store: Any = ()
 
     def put(self, chunk: int, samples: Batch) -> None:
         if not self.store:
-            self.store = tree_map(
-                lambda x: x.new_empty(self.chunks, *x.shape, device=self.device), samples
-            )
+            self.store = tree_map(partial(_room_for, self.chunks, self.device), samples)
         for kept, new in zip(tree_leaves(self.store), tree_leaves(samples), strict=True):
             kept[chunk % self.chunks].copy_(new, non_blocking=True)
 
     def draw(self, latest_chunk: int) -> Batch:
-        held = min(latest_chunk + 1, self.chunks) * self.size
+        held = min(latest_chunk + 1, self.chunks) * self.recipe.fresh
         rows = torch.randint(held, (self.recipe.batch,), device=self.device)
         return rows_of(merged(self.store), rows)
 
 
-def batches(trainer: Trainer, footage: Footage, workers: int) -> Iterator[Batch]:
-    """The batch of each step that is left, whether or not this process ran the earlier ones."""
-    recipe, device, first_step = trainer.recipe, trainer.device, trainer.step
+def _room_for(count: int, device: torch.device, like: Tensor) -> Tensor:
+    """For `count` of these, laid out in memory as it is."""
+    last = like.ndim == 4 and like.is_contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if last else torch.contiguous_format
+    shape = count * len(like), *like.shape[1:]
+    room = torch.empty(shape, dtype=like.dtype, device=device, memory_format=layout)
+    return room.unflatten(0, (count, len(like)))
+
+
+def fresh_samples(
+    trainer: Trainer, footage: Footage, workers: int, chunks: range
+) -> Iterator[Batch]:
+    """Each chunk is one step's new samples, all of one size."""
+    recipe = trainer.recipe
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    replay = Replay(recipe, device)
-    lead, chunks = replay.chunks - 1, range(replay.chunks)  # one fixed set, made before any step
-    if recipe.fresh:
-        lead = min(lead, math.ceil(4 * recipe.batch / recipe.fresh) - 1)
-        chunks = range(max(0, first_step + lead + 1 - replay.chunks), recipe.steps + lead)
-    numbers = [[(c * replay.size + i) * ranks + rank for i in range(replay.size)] for c in chunks]
+    numbers = [
+        [
+            ((c * recipe.fresh + i) * ranks + rank, c % len(recipe.sizes_hw))
+            for i in range(recipe.fresh)
+        ]
+        for c in chunks
+    ]
+    # On a CPU the loaders encode too, and leave the loop's core to the steps.
+    forks = trainer.device.type == "cpu" and get_start_method() == "fork"
     loader = DataLoader(
-        trainer.stage.samples(recipe, footage),
+        Samples(recipe, footage),
         batch_sampler=numbers,
         num_workers=workers,
-        collate_fn=trainer.stage.collate,
-        pin_memory=device.type == "cuda",
+        collate_fn=(lambda samples: trainer.prepare(stack(samples))) if forks else stack,
+        pin_memory=trainer.device.type == "cuda",
         worker_init_fn=_yield_to_the_loop,
+        prefetch_factor=8 if workers else None,
     )
-    made, latest = zip(chunks, loader, strict=True), -1
-    for due in range(first_step + lead, recipe.steps + lead):
-        while latest < min(due, chunks[-1]):
-            latest, samples = next(made)
-            replay.put(latest, trainer.prepare(samples))
-        torch.manual_seed(hash((recipe.seed, rank, due)))
-        yield replay.draw(due)
+    return iter(loader) if forks else map(trainer.prepare, loader)
+
+
+def batches(trainer: Trainer, footage: Footage, workers: int) -> Iterator[Batch]:
+    """The batch of each step that is left, whether or not this process ran the earlier ones."""
+    recipe, sizes = trainer.recipe, len(trainer.recipe.sizes_hw)
+    replays = [Replay(recipe, trainer.device) for _ in range(sizes)]
+    kept = replays[0].chunks * sizes
+    lead = min(kept - sizes, _lead(recipe))
+    chunks = range(max(0, trainer.step + lead + 1 - kept), recipe.steps + lead)
+    for chunk, samples in zip(
+        chunks, fresh_samples(trainer, footage, workers, chunks), strict=True
+    ):
+        replay = replays[chunk % sizes]
+        replay.put(chunk // sizes, samples)
+        if chunk >= trainer.step + lead:
+            torch.manual_seed(
+                hash((recipe.seed, dist.get_rank() if dist.is_initialized() else 0, chunk))
+            )
+            yield replay.draw(chunk // sizes)
+
+
+def _lead(recipe: Recipe) -> int:
+    """Chunks that are made before the first step: two batches of each size."""
+    return 2 * recipe.batch // recipe.fresh * len(recipe.sizes_hw)
 
 
 def train(
@@ -101,6 +136,8 @@ def train(
     check_writable(out)
     if workers is None:
         workers = max(0, cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
+    if device.type == "cpu":  # the loaders have the other cores
+        torch.set_num_threads(max(1, torch.get_num_threads() - workers))
     with Staging(out).held() if leads else nullcontext():
         trainer = Trainer(recipe, device, backbone)
         if (out / "state.pt").exists():
@@ -118,10 +155,14 @@ def train(
                     yield Step(trainer.step, losses)
         if leads:
             trainer.save(out)
+            first = recipe.steps + _lead(recipe)
+            unseen = range(first, first + min(CALIBRATION_CHUNKS, recipe.steps))
+            trainer.calibrate(fresh_samples(trainer, footage, workers, unseen))
+            trainer.save(out)
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 def _yield_to_the_loop(_: int) -> None:
     if hasattr(os, "nice"):
-        os.nice(5)
+        os.nice(1)

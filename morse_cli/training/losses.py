@@ -1,47 +1,87 @@
-"""The query sampler and the training loss."""
+"""The training loss, and the fit that turns logits into true odds."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from morse_cli.model.decoder import UNSURE, PairEncoding
-from morse_cli.model.frame_encoder import CODE_WIDTH
-from morse_cli.model.layers import to_tokens
+from morse_cli.geometry.matches import NEAR_GAPS
+from morse_cli.model.layers import resample
 from morse_cli.model.network import Morse
 from morse_cli.rendering.cards import Label
-from morse_cli.tensors import cat, rows_of, stack
-from morse_cli.training.samples import SOURCES, Pairs, Sample
+from morse_cli.training.encoding import Encoded
 
-# For each frame, the two pairs that it is the source of.
-_OWN_PAIRS = [[i for i, source in enumerate(SOURCES) if source == s] for s in range(3)]
+# What the trunk is shown, as places in a whole context's six, and how often.
+CONTEXTS = {
+    (0, 1, 2, 3, 4, 5): 0.66,
+    (0, 1, 2, 3, 2, 3): 0.08,  # a low frame rate
+    (0, 1, 2, 3, 5, 5): 0.04,  # near a shot's start
+    (0, 1, 3, 3, 5, 5): 0.03,
+    (1, 1, 3, 3, 5, 5): 0.06,
+    (1, 1, 1, 1, 1, 1): 0.13,  # a lone pair
+}
+ASKED = (0.21, 0.21, 0.21, 0.21, 0.08, 0.08)  # how often each of the six is decoded
+DECODED = 2  # targets of a sample, in a step
+DROPOUT = (0.1, 0.15, 0.2)  # of the channels that tell appearance, at strides 4, 8 and 16
 
 
-class Stage(NamedTuple):
-    """What a run learns from: from nothing, in tuning, or for the window network."""
-
-    samples: Callable[..., Any]  # the data set
-    losses: Callable[[Morse, Any, int], dict[str, Tensor]]
-    freeze: Callable[[Morse], None] = lambda model: None
-    prepare: Callable[[Morse, Any], Any] = lambda model, samples: samples  # what no step changes
-    collate: Callable[[list[Any]], Any] = stack
-
-
-def sample_queries(labels: Tensor, coarse: Tensor, count: int) -> Tensor:
-    """[N, count] pixel numbers: a sixth on movers and a sixth on still objects, as in the paper,
-    a third where the coarse logits are unsure, as at inference, and the rest anywhere."""
-    flat = labels.flatten(1)
-    unsure = F.interpolate(coarse.detach(), scale_factor=2.0).flatten(1).abs() < UNSURE + 2
-    pools = [flat == Label.MOVING, flat == Label.STILL_OBJECT, unsure]
-    shares = [count // 6, count // 6, count // 3]
-    picked = [
-        torch.multinomial(pool + 1e-6, share, replacement=True)
-        for pool, share in zip(pools, shares, strict=True)
+def batch_losses(model: Morse, batch: Encoded) -> dict[str, Tensor]:
+    frames, evidence, finest, answers = batch
+    count, device = len(finest), finest.device
+    rows = torch.arange(count, device=device)[:, None]
+    shown = torch.tensor(list(CONTEXTS))[
+        torch.multinomial(torch.tensor([*CONTEXTS.values()]), count, True)
     ]
-    anywhere = torch.randint(flat.shape[1], (len(flat), count - sum(shares)), device=flat.device)
-    return torch.cat([*picked, anywhere], 1)
+    asked = torch.multinomial(torch.tensor(ASKED).expand(count, -1), DECODED)
+    # A far target is asked for even where the trunk lacks it, as `--targets` may.
+    asked = asked.where(shown[:, :1] == 0, shown.gather(1, asked))
+    shown, asked = shown.to(device), asked.to(device)
+    context, asked = (evidence.context.flatten(1).gather(1, places) for places in (shown, asked))
+    nearest = evidence.nearest[rows, shown[:, :2]]
+    evidence = evidence._replace(nearest=nearest, context=context.unflatten(1, (3, 2)))
+    # Without this, a replayed scene is soon known by its appearance.
+    stride4, stride8, stride16 = map(F.dropout2d, frames[2:5], DROPOUT)
+    frames = frames._replace(stride4=stride4, stride8=stride8, stride16=stride16)
+    decoding = model.decode(frames, evidence, (rows, asked))
+
+    sees_far = (context[:, -1] >= 2 * NEAR_GAPS) & ("far" not in model.config.without)
+    moving, unknown = _verdicts(
+        answers.labels[rows, torch.cat([asked, context[:, :4]], 1)], sees_far
+    )
+    moves_at_all = moving[:, DECODED:].any(1, keepdim=True)
+    in_doubt = unknown[:, DECODED:].any(1, keepdim=True) & ~moves_at_all
+    moving, unknown = moving[:, :DECODED], unknown[:, :DECODED]
+
+    at = answers.queries[:, None].expand(-1, DECODED, -1)
+    queried = model.query(decoding._replace(logits=decoding.logits.detach()), finest, answers.where)
+    truth, weight = (x.flatten(2).gather(2, at).flatten(1).float() for x in (moving, ~unknown))
+    # Equation 1's maximum collects every target's false alarms, so the trunk's verdict does too.
+    window = torch.maximum(decoding.trunk.logits, decoding.logits.amax(1, keepdim=True))
+    losses = {
+        "window": 2.0 * coarse_loss(window, *_in_cells(moves_at_all, in_doubt)),
+        "targets": 1.0
+        * coarse_loss(decoding.logits.flatten(0, 1)[:, None], *_in_cells(moving, unknown)),
+        "query": 0.3 * mask_loss(queried.flatten(1), truth, weight),
+    }
+    if model.camera_head is not None:
+        error = (model.camera_head(decoding.trunk.camera_token).float() - answers.pose).abs().sum(1)
+        losses["camera"] = 0.03 * (error * (answers.pose[:, -1] > 0)).mean()
+    return losses
+
+
+def _verdicts(labels: Tensor, sees_far: Tensor) -> tuple[Tensor, Tensor]:
+    """Which pixels of [N, A, H, W] move, and which have no label."""
+    creeping, told = labels == Label.CREEPING, sees_far.view(-1, 1, 1, 1)
+    return (labels == Label.MOVING) | (creeping & told), (labels == Label.UNKNOWN) | (
+        creeping & ~told
+    )
+
+
+def _in_cells(moving: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:
+    """[N * A, 1, h, w] each: the share of a cell that moves, and whether all of it has a label."""
+    share, doubt = (F.avg_pool2d(x.flatten(0, 1)[:, None].float(), 2) for x in (moving, unknown))
+    return share, (doubt == 0).float()
 
 
 def mask_loss(logits: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
@@ -55,7 +95,7 @@ def mask_loss(logits: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
 def coarse_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     """For [N, 1, h, w]: cross-entropy, overlap with movers, and the worst false alarms."""
     # Outlines, thin parts and small movers are few pixels, and are where masks go wrong.
-    around = F.avg_pool2d(F.avg_pool2d(truth, (1, 11), 1, (0, 5)), (11, 1), 1, (5, 0))
+    around = resample(F.avg_pool2d(F.avg_pool2d(truth, 4), 3, 1, 1), truth.shape[-2:])
     weight = known * (1 + 5 * (truth - around).abs())
     entropy = F.binary_cross_entropy_with_logits(logits, truth, weight)
     found, area = logits.sigmoid() * weight, (truth * weight).sum((1, 2, 3))
@@ -65,69 +105,28 @@ def coarse_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     maybe = F.max_pool2d(F.max_pool2d(truth + 1 - known, 4), 3, 1, 1)
     alarms = F.max_pool2d(logits, 4) - 30 * (maybe > 0)
     worst = F.softplus(alarms.flatten(1).topk(4).values).mean(1)
-    strictness = torch.where(area > 0, 0.025, 0.22)
-    return 3 * entropy + (missed * (area > 12)).mean() + (worst * strictness).mean()
+    strictness = torch.where(area > 0, 0.03, 0.42)
+    # The overlap has no slope where a mover is missed altogether, and this has.
+    overlooked = F.softplus(-(logits * truth * weight).sum((1, 2, 3)) / area.clamp_min(1))
+    return 3 * entropy + ((missed + 0.06 * overlooked) * (area > 12) + worst * strictness).mean()
 
 
-def propagation_loss(weights: Tensor, key_tokens: Tensor, own_tokens: Tensor) -> Tensor:
-    """Tokens propagated from a key frame should equal the frame's own."""
-    key, own = (to_tokens(tokens[:, :-CODE_WIDTH]).detach() for tokens in (key_tokens, own_tokens))
-    propagated, own = (x - x.mean(1, keepdim=True) for x in (weights @ key, own))
-    return (1 - F.cosine_similarity(propagated, own, dim=-1)).square().mean()
+@torch.no_grad()
+def calibration(model: Morse, batches: Iterable[Encoded]) -> Tensor:
+    """The factor for the default window's logits that gives the least cross-entropy, and no offset.
 
-
-def batch_losses(model: Morse, batch: Sample, queries: int) -> dict[str, Tensor]:
-    count, rgb = len(batch.rgb), batch.rgb.flatten(0, 1)
-    own_tokens = model.encode_keys(rgb)
-    key_tokens = own_tokens[batch.key_rows().flatten()]
-    features, weights = model.encode_frames(rgb, key_tokens, batch.to_key.flatten(0, 1))
-
-    # Pair-major order puts each pair's two directions half a batch apart, as `encode_pairs` wants.
-    views = cat([rows_of(features, slice(source, None, 3)) for source in SOURCES])
-    pairs = cat([rows_of(batch.pairs, (slice(None), pair)) for pair in range(6)])
-    encoding = model.encode_pairs(views, pairs.inputs)
-    losses = pair_losses(model, encoding, pairs, count, queries)
-
-    def over_targets(per_pair: Tensor) -> Tensor:
-        split = per_pair.unflatten(0, (6, count))
-        return torch.cat([torch.maximum(split[a], split[b]) for a, b in _OWN_PAIRS])
-
-    truth, decided = in_cells(pairs.labels)
-    any_truth = over_targets(truth)
-    all_decided = torch.maximum(-over_targets(-decided), any_truth.floor())
-    # Equation 1's maximum collects every pair's false alarms, so it is trained too.
-    losses["window"] = 3.0 * coarse_loss(over_targets(encoding.coarse), any_truth, all_decided)
-    if model.vit is not None:
-        losses["propagation"] = 2.0 * propagation_loss(weights, key_tokens, own_tokens)
-    return losses
-
-
-def pair_losses(
-    model: Morse, encoding: PairEncoding, pairs: Pairs, count: int, queries: int
-) -> dict[str, Tensor]:
-    """For directed pairs of `count` samples, in pair-major order."""
-    (_, labels, poses), (height, width) = pairs, pairs.labels.shape[1:]
-    pixels = sample_queries(labels, encoding.coarse, queries)
-    where = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], -1)
-    logits, asked = model.decoder(encoding, 2 * where - 1), labels.flatten(1).gather(1, pixels)
-    by_sample = (
-        x.float().unflatten(0, (-1, count)).transpose(0, 1).flatten(1)
-        for x in (logits, asked == Label.MOVING, asked != Label.UNKNOWN)
-    )
-    losses = {
-        "query": 3.0 * mask_loss(*by_sample),
-        "pair": 1.5 * coarse_loss(encoding.coarse, *in_cells(labels)),
-    }
-    if model.camera_head is not None:
-        error = (model.camera_head(encoding.camera_token).float() - poses).abs().sum(1)
-        losses["camera"] = 0.03 * (error * (poses[:, -1] > 0)).mean()
-    return losses
-
-
-def in_cells(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """[N, 1, h, w] each: the share of a cell that moves, and whether all of it has a label."""
-    moving, unknown = (
-        F.avg_pool2d((labels[:, None] == label).float(), 2)
-        for label in (Label.MOVING, Label.UNKNOWN)
-    )
-    return moving, (unknown == 0).float()
+    The overlap loss makes a network too sure. An offset would undo its care for still scenes.
+    """
+    factors = torch.logspace(-1, 0.5, 61, device=model.calibration.device)
+    entropy = torch.zeros_like(factors)
+    for frames, evidence, _, answers in batches:
+        near = slice(None), slice(2 * NEAR_GAPS)
+        logits = model.decode(frames, evidence, near).logits.amax(1, keepdim=True)
+        moving, unknown = _verdicts(
+            answers.labels[near], evidence.context[:, 2, 1] >= 2 * NEAR_GAPS
+        )
+        moving = moving.any(1, keepdim=True)
+        truth, known = _in_cells(moving, unknown.any(1, keepdim=True) & ~moving)
+        loss = F.binary_cross_entropy_with_logits
+        entropy += torch.stack([loss(factor * logits, truth, known) for factor in factors])
+    return F.pad(factors[entropy.argmin(), None], (0, 1))

@@ -1,69 +1,87 @@
-"""Samples of three frames, for the pairs. Sample number n is the same on every machine."""
+"""Samples: a source frame and six targets. Sample number n is the same on every machine."""
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from morse_cli.geometry.matches import PairInputs, key_frame_inputs, prepare_pair
+from morse_cli.frames import Array
+from morse_cli.geometry.matches import NEAR_GAPS, Inputs, can_propagate, inputs_of, key_frame_inputs
 from morse_cli.model.network import POSE_NUMBERS
-from morse_cli.tensors import stack
+from morse_cli.rendering.cards import Label
 from morse_cli.training.clips import ClipSampler
 from morse_cli.training.footage import Footage
 from morse_cli.training.recipe import Recipe
 
-# The six directed pairs of frames 0, 1 and 2: three pairs, then the same three reversed.
-SOURCES = (0, 1, 0, 1, 2, 2)
-TARGETS = (1, 2, 2, 0, 1, 0)
-PAIRS = list(zip(SOURCES, TARGETS, strict=True))
+TARGETS = 2 * NEAR_GAPS + 2
 
 
-class Pairs(NamedTuple):
-    """Each field begins with the six directed pairs."""
+class Answers(NamedTuple):
+    labels: Tensor  # [TARGETS, H, W] uint8
+    queries: Tensor  # [Q] pixel numbers
+    pose: Tensor  # [7]; zero where unknown
 
-    inputs: PairInputs
-    labels: Tensor  # [6, H, W] uint8
-    poses: Tensor  # [6, 7]; zero where unknown
+    @property
+    def where(self) -> Tensor:
+        """The queries as (x, y), from -1 to 1."""
+        height, width = self.labels.shape[-2:]
+        x, y = (self.queries % width + 0.5) / width, (self.queries // width + 0.5) / height
+        return 2 * torch.stack([x, y], -1) - 1
 
 
 class Sample(NamedTuple):
-    rgb: Tensor  # [3, H, W, 3] uint8
-    keys: Tensor  # [3]: whose ViT tokens each frame uses
-    to_key: Tensor  # [3, H/16, W/16, 3]
-    tokens: Tensor  # [3, C, H/16, W/16]: those tokens, once tuning has filled them in
-    pairs: Pairs
-
-    def key_rows(self) -> Tensor:
-        """For a batch, [N, 3]: each frame's key, as a row of all the batch's frames."""
-        return 3 * torch.arange(len(self.keys), device=self.keys.device)[:, None] + self.keys
+    rgb: Tensor  # [2, H, W, 3] uint8: the source, and the frame whose ViT tokens it uses
+    to_key: Tensor
+    inputs: Inputs
+    answers: Answers
 
 
 class Samples(Dataset[Sample]):
+    """Each run of `recipe.fresh` samples has one size."""
+
     def __init__(self, recipe: Recipe, footage: Footage) -> None:
-        self.recipe, self.clips = recipe, ClipSampler(recipe, footage)
+        self.recipe, self.footage = recipe, footage
 
-    def __getitem__(self, number: int) -> Sample:
-        rng = np.random.default_rng([self.recipe.seed, number])
-        kind = self.clips.choose_kind(rng)
-        # Frames that are not kept only serve to compose the flow.
-        kept = [0, 1, 2 if rng.random() < 0.88 else int(rng.integers(3, 8))]
-        clip = self.clips.shoot(rng, kind, pairs := [(kept[s], kept[t]) for s, t in PAIRS])
-        flows = clip.flows(pairs)
-        prepared = [prepare_pair([flow], self.recipe.model.refinement) for flow in flows[:3]]
+    def __getitem__(self, index: tuple[int, int]) -> Sample:
+        """By its number, and that of its size."""
+        recipe, (number, size) = self.recipe, index
+        rng, size_hw = np.random.default_rng([recipe.seed, number]), recipe.sizes_hw[size]
+        shares = np.array(list(recipe.mix.values()))
+        kind = str(rng.choice(list(recipe.mix), p=shares / shares.sum()))
+        clip = ClipSampler(rng, self.footage, size_hw).shoot(kind)
+        targets = clip.targets()
+        labels, missing = clip.labels_against(targets), TARGETS - len(targets)
 
-        key, keys = rng.choice(4, p=[0.38, 0.1, 0.38, 0.14]), [0, 1, 2]
-        to_key = [key_frame_inputs([], self.recipe.size_hw)] * 3
-        for (source, target), flow in zip(PAIRS, flows, strict=True):
-            if target == key and clip.can_propagate(flow):
-                keys[source], to_key[source] = key, key_frame_inputs([flow], self.recipe.size_hw)
-        inputs = stack([pair.forward for pair in prepared] + [pair.backward for pair in prepared])
-        poses = torch.zeros(6, POSE_NUMBERS) if clip.poses is None else torch.tensor(clip.poses)
+        key, route = 0, []
+        place = int(rng.integers(2 * NEAR_GAPS + 2))
+        if place < 2 * NEAR_GAPS and can_propagate(targets[place].flow):
+            key, route = targets[place].gaps, [targets[place].flow]
+        pose = torch.zeros(POSE_NUMBERS) if clip.pose is None else torch.from_numpy(clip.pose)
         return Sample(
-            torch.from_numpy(np.stack([clip.pictures[frame] for frame in kept])),
-            torch.tensor(keys),
-            torch.stack(to_key),
-            torch.empty(0),
-            Pairs(inputs, torch.from_numpy(np.stack(clip.labels)), poses),
+            torch.from_numpy(np.stack([clip.pictures[clip.ticks.index(t)] for t in (0, key)])),
+            key_frame_inputs(route, size_hw),
+            inputs_of(targets + targets[-1:] * missing, range(len(targets))),
+            Answers(
+                torch.from_numpy(np.stack(labels + labels[-1:] * missing)),
+                torch.from_numpy(sample_queries(rng, labels[1], recipe.queries)),
+                pose,
+            ),
         )
+
+
+def sample_queries(rng: Generator, labels: Array, count: int) -> Array:
+    """Pixel numbers: a sixth on movers and a sixth on still objects, as in the paper, half along
+    the movers' outlines, where inference asks, and the rest anywhere."""
+    moving = labels == Label.MOVING
+    outline = cv2.morphologyEx(moving.view(np.uint8), cv2.MORPH_GRADIENT, np.ones((7, 7))) > 0
+    pools = [
+        (moving, count // 6),
+        (labels == Label.STILL_OBJECT, count // 6),
+        (outline, count // 2),
+    ]
+    picked = [rng.choice(np.flatnonzero(pool), share) for pool, share in pools if pool.any()]
+    return np.concatenate([*picked, rng.integers(labels.size, size=count - sum(map(len, picked)))])

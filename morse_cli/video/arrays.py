@@ -46,10 +46,11 @@ class ArrayClip(Clip):
         first = list(islice(rest, 1))
         self.size_hw = first[0].shape[:2] if first else (1, 1)
         self.trail: deque[Frame] = deque(maxlen=None if twice else 0)
-        self.readers = iter([self._read(chain(first, rest)), iter(self.trail.popleft, None)])
+        self.unread = [chain(first, rest)]
 
     def frames(self, scale: Scale = None) -> Iterator[Frame]:
-        frames = next(self.readers)
+        trailing = (frame for frame in iter(self.trail.popleft, None) if self.holds(frame.stamp))
+        frames = self._read(self.unread.pop()) if self.unread else trailing
         return (Frame(f.stamp, resize(f.rgb, scaled(f.stamp.size_hw, scale))) for f in frames)
 
     def _read(self, pictures: Iterable[Array]) -> Iterator[Frame]:

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import chain
+from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
 import av
 
 from morse_cli.errors import DamagedInputError
-from morse_cli.frames import Frame, Size
+from morse_cli.frames import Frame, Size, Stamp
 from morse_cli.spans import Span
 from morse_cli.video.orientation import Orientation
 
@@ -45,6 +48,26 @@ class Clip(ABC):
     def frames(self, scale: Scale = None) -> Iterator[Frame]:
         """Upright frames. Each call starts afresh."""
 
+    def frames_around(self, scale: Scale, seconds: Fraction) -> Iterator[Frame]:
+        """With about this much more before `start` and after `end`, where damage does not count."""
+        wider, more = copy(self), ceil(seconds * self.rate)
+        if self.start and self.start.seconds:
+            earlier = self.start.in_seconds(self.rate) - seconds
+            wider.start = Span(seconds=earlier) if earlier > 0 else None
+        elif self.start:
+            wider.start = Span(max(0, self.start.frames - more))
+        wider.end = self.end and replace(self.end, frames=self.end.frames + more)
+        side, outside = -1, None
+        for frame in chain(wider.frames(scale), [None]):
+            if side <= 0:  # what has gone wrong since the last frame, within the range
+                side = self.side_of(frame.stamp) if frame else 0
+                outside = wider.damage if side < 0 else outside
+                if wider.damage != outside:
+                    self.damage = wider.damage
+            self.failure = wider.failure
+            if frame:
+                yield frame
+
     def originals(self) -> Iterator[av.VideoFrame]:
         """The same frames in their own depth and colours, and not yet turned."""
         return (av.VideoFrame.from_ndarray(frame.rgb, "rgb24") for frame in self.frames())
@@ -62,6 +85,13 @@ class Clip(ABC):
 
     def ended(self, index: int, time: Fraction) -> bool:
         return self.end is not None and self.end.reached(index, time - self.origin, self.rate)
+
+    def side_of(self, stamp: Stamp) -> int:
+        """-1 before `start`, 1 from `end` on, and 0 between."""
+        return self.ended(stamp.index, stamp.time) - (not self.started(stamp.index, stamp.time))
+
+    def holds(self, stamp: Stamp) -> bool:
+        return self.started(stamp.index, stamp.time) and not self.ended(stamp.index, stamp.time)
 
     def expected_frames(self) -> int | None:
         """About how many frames lie between `start` and `end`."""

@@ -17,6 +17,7 @@ Image.MAX_IMAGE_PIXELS = None  # `check_size` sets the limit, with a clearer mes
 register_heif_opener()
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "PPM", "AVIF", "HEIF")
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+IGNORED = 128  # in masks that also mark what is not to be scored or learnt
 
 
 @contextmanager
