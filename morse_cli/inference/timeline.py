@@ -59,12 +59,12 @@ class Timeline:
             self.neighbours[position, direction] = found
         return self.neighbours[position, direction]
 
-    def beyond(self, position: int, direction: int, steps: int) -> UniqueFrame:
+    def beyond(self, position: int, direction: int, steps: int) -> int:
         """That many gaps away, or as many as there are, whatever cuts lie between."""
         for _ in range(steps):
             other = self.neighbour(position, direction)
             position = (min if direction < 0 else max)(self.held) if other is None else other
-        return self.held[position]
+        return position
 
     def request(self, a: int, b: int) -> Future[FlowPair]:
         early, late = sorted((a, b))
@@ -122,9 +122,7 @@ class Timeline:
 
     def forget(self, position: int, steps: int) -> int:
         """Drop what lies more than `steps` gaps before `position`, and return the oldest kept."""
-        for _ in range(steps):
-            earlier = self.neighbour(position, -1)
-            position = min(self.held) if earlier is None else earlier
+        position = self.beyond(position, -1, steps)
         self.held = {p: frame for p, frame in self.held.items() if p >= position}
         self.pairs = {ends: pair for ends, pair in self.pairs.items() if ends[0] >= position}
         kept = {*self.held, None}

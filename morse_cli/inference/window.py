@@ -52,9 +52,11 @@ class Window:
         """The positions in the range that was asked for, and those that smoothing mixes in."""
         timeline = self.timeline
         for position in takewhile(timeline.has, count()):
-            if self.side_of(timeline.beyond(position, -1, PASSES + 1).stamps[0]) > 0:
+            behind = timeline.beyond(position, -1, PASSES + 1)
+            if self.side_of(timeline.held[behind].stamps[0]) > 0:
                 return
-            if self.side_of(timeline.beyond(position, 1, PASSES + 1).stamps[-1]) < 0:
+            ahead = timeline.beyond(position, 1, PASSES + 1)
+            if self.side_of(timeline.held[ahead].stamps[-1]) < 0:
                 self.requested = timeline.forget(position, self.reach)
             else:
                 yield position

@@ -49,8 +49,7 @@ def batch_losses(model: Morse, batch: Encoded) -> dict[str, Tensor]:
     moving, unknown = _verdicts(
         answers.labels[rows, torch.cat([asked, context[:, :4]], 1)], sees_far
     )
-    moves_at_all = moving[:, DECODED:].any(1, keepdim=True)
-    in_doubt = unknown[:, DECODED:].any(1, keepdim=True) & ~moves_at_all
+    against_any = _against_any(moving[:, DECODED:], unknown[:, DECODED:])
     moving, unknown = moving[:, :DECODED], unknown[:, :DECODED]
 
     at = answers.queries[:, None].expand(-1, DECODED, -1)
@@ -59,7 +58,7 @@ def batch_losses(model: Morse, batch: Encoded) -> dict[str, Tensor]:
     # Equation 1's maximum collects every target's false alarms, so the trunk's verdict does too.
     window = torch.maximum(decoding.trunk.logits, decoding.logits.amax(1, keepdim=True))
     losses = {
-        "window": 2.0 * coarse_loss(window, *_in_cells(moves_at_all, in_doubt)),
+        "window": 2.0 * coarse_loss(window, *_in_cells(*against_any)),
         "targets": 1.0
         * coarse_loss(decoding.logits.flatten(0, 1)[:, None], *_in_cells(moving, unknown)),
         "query": 0.3 * mask_loss(queried.flatten(1), truth, weight),
@@ -76,6 +75,12 @@ def _verdicts(labels: Tensor, sees_far: Tensor) -> tuple[Tensor, Tensor]:
     return (labels == Label.MOVING) | (creeping & told), (labels == Label.UNKNOWN) | (
         creeping & ~told
     )
+
+
+def _against_any(moving: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:
+    """Equation 1 for labels, [N, 1, H, W]: one target that shows motion settles the doubt."""
+    moves = moving.any(1, keepdim=True)
+    return moves, unknown.any(1, keepdim=True) & ~moves
 
 
 def _in_cells(moving: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,8 +130,7 @@ def calibration(model: Morse, batches: Iterable[Encoded]) -> Tensor:
         moving, unknown = _verdicts(
             answers.labels[near], evidence.context[:, 2, 1] >= 2 * NEAR_GAPS
         )
-        moving = moving.any(1, keepdim=True)
-        truth, known = _in_cells(moving, unknown.any(1, keepdim=True) & ~moving)
+        truth, known = _in_cells(*_against_any(moving, unknown))
         loss = F.binary_cross_entropy_with_logits
         entropy += torch.stack([loss(factor * logits, truth, known) for factor in factors])
     return F.pad(factors[entropy.argmin(), None], (0, 1))
