@@ -6,22 +6,18 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
-
-Item = TypeVar("Item")
-Out = TypeVar("Out")
 
 # OpenMP takes a list, with a count for each level of nesting.
 _ASKED = re.match(r"\s*0*([1-9]\d*)", os.environ.get("OMP_NUM_THREADS", ""))
 CORES = min(cv2.getNumberOfCPUs(), int(_ASKED[1]) if _ASKED else 32)
 
 
-def once(cache: dict[Any, Any], key: object, compute: Callable[[], Out]) -> Out:
-    """With a lock for each value. Python 3.11's `cached_property` has one for all instances."""
+def once[Out](cache: dict[Any, Any], key: object, compute: Callable[[], Out]) -> Out:
+    """With a lock for each value, which `cached_property` lacks."""
     if key not in cache:
         with cache.setdefault((key, Lock), Lock()):
             if key not in cache:
@@ -38,7 +34,7 @@ def pool(workers: int, initializer: Callable[[], object] | None = None) -> Itera
         yield executor
 
 
-def ordered_map(
+def ordered_map[Item, Out](
     function: Callable[[Item], Out], items: Iterable[Item], workers: int, ahead: int = 0
 ) -> Iterator[Out]:
     """`map` on threads, reading only as far ahead as the threads, or `ahead` items."""
@@ -52,12 +48,7 @@ def ordered_map(
             yield pending.popleft().result()
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    source = iter(items)
-    return iter(lambda: list(islice(source, size)), [])
-
-
-def read_ahead(items: Iterable[Item], depth: int) -> Generator[Item, None, None]:
+def read_ahead[Item](items: Iterable[Item], depth: int) -> Generator[Item]:
     """Run an iterator on a thread of its own, up to `depth` items ahead. None ends it."""
     source = iter(items)
     with pool(1) as executor:

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import thread_time_ns
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 nanoseconds = Counter[str]()
 # A GPU runs behind the thread that feeds it, so only its own events can time it. Off unless a list.
@@ -37,5 +35,5 @@ def _gpu_event() -> Any:
     return event
 
 
-def timed_items(name: str, items: Iterable[Item]) -> Iterator[Item]:
+def timed_items[Item](name: str, items: Iterable[Item]) -> Iterator[Item]:
     return iter(timed(name)(partial(next, iter(items), None)), None)

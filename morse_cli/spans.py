@@ -20,7 +20,7 @@ class Span:
     seconds: Fraction = Fraction(0)
 
     @classmethod
-    def parse(cls, value: "Time", option: str) -> "Span":
+    def parse(cls, value: Time, option: str) -> Span:
         """A whole number counts frames; 1.5, 2s, 40ms, 1:02.5 and 00:01:02:12 are times."""
         if isinstance(value, Span):
             return value

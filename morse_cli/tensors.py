@@ -1,31 +1,29 @@
 """Named tuples of tensors, nested to any depth, as batches; and reading a tensor between cells."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves, tree_map
 
-Nested = TypeVar("Nested")
-
 __all__ = ["cat", "merged", "rows_of", "sample", "stack", "tree_leaves", "tree_map"]
 
 
-def stack(items: Sequence[Nested]) -> Nested:
+def stack[Nested](items: Sequence[Nested]) -> Nested:
     return tree_map(lambda *leaves: torch.stack(leaves), *items)
 
 
-def cat(batches: Sequence[Nested]) -> Nested:
+def cat[Nested](batches: Sequence[Nested]) -> Nested:
     return tree_map(lambda *leaves: torch.cat(leaves), *batches) if batches[1:] else batches[0]
 
 
-def rows_of(batch: Nested, rows: Any) -> Nested:
+def rows_of[Nested](batch: Nested, rows: Any) -> Nested:
     return tree_map(lambda leaf: leaf[rows], batch)
 
 
-def merged(batch: Nested) -> Nested:
+def merged[Nested](batch: Nested) -> Nested:
     """[A, B, ...] to [A * B, ...]."""
     return tree_map(lambda leaf: leaf.flatten(0, 1), batch)
 

@@ -41,7 +41,7 @@ def found_in(segmenter, frames, **more):
 def test_a_plain_mover_is_marked_in_every_frame(segmenter, contrast, box_hw, step):
     ground = 110 + contrast * (scenery(1, SIZE_HW) - 110.0)
     frames, truth = driving(ground, box_hw, step, 5 if step > 9 else 10)
-    assert min(map(overlap, found_in(segmenter, frames), truth)) > 0.6
+    assert min(map(overlap, found_in(segmenter, frames), truth, strict=False)) > 0.6
 
 
 def test_three_pictures_a_second_stored_at_24_are_all_marked(segmenter):

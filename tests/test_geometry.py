@@ -81,7 +81,7 @@ def test_a_far_frame_shows_what_creeps():
 def test_every_target_of_a_steady_motion_points_forward_in_time():
     steps = steps_of_a_steady_descent(1.0)
     pairs = compose(steps[:2]).reverse, steps[1].reverse, steps[2], compose(steps[2:])
-    inputs = stack([inputs_of(list(map(Target, pairs, (-2, -1, 1, 2))), range(4))])
+    inputs = stack([inputs_of(list(map(Target, pairs, (-2, -1, 1, 2), strict=False)), range(4))])
     model, rgb = Morse(ModelConfig(vit_depth=0)).eval(), torch.tensor(grain(0))[None]
     with torch.no_grad():
         frames, _ = model.encode_frames(rgb, model.encode_keys(rgb), torch.zeros(1, 8, 12, 3))

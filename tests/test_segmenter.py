@@ -96,7 +96,7 @@ def test_repeated_frames_and_high_rates_give_the_same_masks(segmenter, staged):
     repeated = masks(segmenter(), [frame for frame in frames[::2] for _ in range(3)], fps=90)
     doubled = masks(segmenter(), frames, fps=60)
     assert all(np.array_equal(mask, plain[index // 3]) for index, mask in enumerate(repeated))
-    assert min(map(overlap, plain, doubled[::2])) > 0.9
+    assert min(map(overlap, plain, doubled[::2], strict=False)) > 0.9
 
 
 def test_queries_agree_with_the_mask(segmenter, staged):

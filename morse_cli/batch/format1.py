@@ -116,7 +116,7 @@ def _read(path: Path) -> dict[str, Any] | None:
         stored = json.loads(path.read_bytes())
         keys = ("source", "source_state", "recipe", "outcome", "files")
         return {key: stored[key] for key in keys} if stored["format"] == 1 else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
 
 
@@ -134,10 +134,10 @@ def _maker(file: Path) -> str:
             codec = video.streams.video[0].codec_context
             if codec.name == "prores":  # a cut-out is black where it is clear
                 rgba = next(video.decode(video=0)).to_ndarray(format="rgba")
-                is_mask = (rgba[rgba[..., 3] == 0, :3] > 16).mean() > 0.2
+                is_mask = bool((rgba[rgba[..., 3] == 0, :3] > 16).mean() > 0.2)
             else:
                 is_mask = codec.pix_fmt == "gray" or b"rc=cqp" in bytes(next(video.demux(video=0)))
-    except (MorseError, StopIteration, IndexError):
+    except MorseError, StopIteration, IndexError:
         return ""
     return "segment" if is_mask else "overlay"
 

@@ -44,7 +44,7 @@ THUMBNAIL_SIDE = 400
 class Progress:
     """What a job has done so far."""
 
-    changed: Callable[["Progress"], object] = lambda _: None
+    changed: Callable[[Progress], object] = lambda _: None
     read: int = 0  # frames that have gone into the model
     frames: int = 0
     moving_frames: int = 0
@@ -94,7 +94,7 @@ class Job(ABC):
     def output_name(self, name: Path) -> Path:
         return name if self.writes_folder else name.with_name(f"{name.name}.{self.kind}")
 
-    def for_input(self, name: Path) -> "Job":
+    def for_input(self, name: Path) -> Job:
         """The job for one input of a batch."""
         return self
 
@@ -102,7 +102,7 @@ class Job(ABC):
         """Empty, unless other clips' outputs may lie in the same folder."""
         return ""
 
-    def within(self, claim: Claim, clip: Clip) -> "Job":
+    def within(self, claim: Claim, clip: Clip) -> Job:
         """The job, given what its output already holds."""
         return self
 
@@ -150,14 +150,14 @@ class OverlayJob(Job):
     def options(self) -> dict[str, Any]:
         return super().options() | vars(self.matte) | vars(self.paint) | {"masks": self.saved_masks}
 
-    def for_input(self, name: Path) -> "OverlayJob":
+    def for_input(self, name: Path) -> OverlayJob:
         if self.saved_masks is None:
             return self
         suffixes = ("", ".mkv", ".mov", ".mp4", ".jsonl")
         choices = [self.saved_masks / f"{name}{suffix}" for suffix in suffixes]
         return replace(self, saved_masks=next(filter(Path.exists, choices), choices[0]))
 
-    def within(self, claim: Claim, clip: Clip) -> "OverlayJob":
+    def within(self, claim: Claim, clip: Clip) -> OverlayJob:
         if self.saved_masks is not None:
             if (staging := Staging(self.saved_masks)).swap_pending:
                 with staging.held():  # which completes the swap
@@ -218,7 +218,7 @@ class EventsJob(Job):
         pattern = re.compile(rf"{re.escape(self._label(clip))}-\d+\.mp4")
         return Sequence(pattern.fullmatch, ("",) if self.cuts else ())
 
-    def within(self, claim: Claim, clip: Clip) -> "EventsJob":
+    def within(self, claim: Claim, clip: Clip) -> EventsJob:
         """An excerpt may be all that is left of a recording, so another's are never replaced."""
         if not (earlier := claim.earlier):
             return self

@@ -87,11 +87,11 @@ def _digest_of(command: str, options: dict[str, Any], weights: bytes) -> str:
     return digest({"command": command, "options": given, "weights": weights.hex()})
 
 
-def lazy_model(settings: Settings) -> Callable[[], "Segmenter"]:
+def lazy_model(settings: Settings) -> Callable[[], Segmenter]:
     """Loaded once, and only when a clip and its output have passed their checks."""
 
     @cache
-    def model() -> "Segmenter":
+    def model() -> Segmenter:
         from morse_cli.segmenter import Segmenter
 
         try:

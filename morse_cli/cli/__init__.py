@@ -56,7 +56,7 @@ def run(arguments: list[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(message)
             return app(arguments, prog_name="morse", standalone_mode=False) or 0
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort, KeyboardInterrupt:
         return INTERRUPTED
     except typer.TyperException as error:
         complain(error.format_message())

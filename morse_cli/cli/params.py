@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option
 
@@ -15,7 +15,6 @@ from morse_cli.spans import parse_range, parse_rate
 if TYPE_CHECKING:
     from morse_cli.storage.ownership import Claim
 
-Value = TypeVar("Value")
 
 Inputs = Annotated[
     list[Path],
@@ -96,7 +95,7 @@ SHAPING = "soft min_area dilate feather invert"
 CLIPS = "overwrite json start end fps fast recursive workers cluster"
 
 
-def shared(*groups: str) -> Callable[[Value], Value]:
+def shared[Value](*groups: str) -> Callable[[Value], Value]:
     """Gives a command these options, by name, in place of its `**options`."""
 
     def extend(command: Any) -> Any:
@@ -111,7 +110,7 @@ def shared(*groups: str) -> Callable[[Value], Value]:
     return extend
 
 
-def gather(group: type[Value], options: dict[str, Any]) -> Value:
+def gather[Value](group: type[Value], options: dict[str, Any]) -> Value:
     """A dataclass, from the options of the same names."""
     names = {field.name for field in fields(group)}  # type: ignore[arg-type]
     return group(**{name: value for name, value in options.items() if name in names})
@@ -122,7 +121,7 @@ def reading(options: dict[str, Any]) -> dict[str, Any]:
     return {"start": start, "end": end, "fps": parse_rate(options["fps"])}
 
 
-def claim_report(context: Context, options: dict[str, Any], *inputs: Path) -> "Claim | None":
+def claim_report(context: Context, options: dict[str, Any], *inputs: Path) -> Claim | None:
     """Held until the command ends."""
     from morse_cli.storage import ownership
 

@@ -31,7 +31,7 @@ def complain(message: object) -> None:
     say(f"morse: {message}", sys.stderr)
 
 
-def bar(name: object, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
+def bar(name: object, total: int | None, unit: str, **options: Any) -> tqdm[Any]:
     """Shown only on a terminal, and gone when it is done."""
     from tqdm import tqdm
 
@@ -47,4 +47,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        say("  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]))
+        say("  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:], strict=False)]))

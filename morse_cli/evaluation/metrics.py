@@ -49,7 +49,7 @@ class FrameScore:
     pixels: int
 
     @classmethod
-    def of(cls, found: Array, labels: Array) -> "FrameScore":
+    def of(cls, found: Array, labels: Array) -> FrameScore:
         undecided, truth = labels == UNDECIDED, labels > 0
         counted = found & ~undecided, found & truth, truth
         marked, correct, true = (int(np.count_nonzero(mask)) for mask in counted)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,8 +13,6 @@ from morse_cli.geometry.dis import dis, guided
 from morse_cli.geometry.keypoints import Keypoints, align
 from morse_cli.geometry.warping import lands_inside, warp
 from morse_cli.parallel import once
-
-Value = TypeVar("Value")
 
 CODEC_LEVELS = 6
 WELL_TRACKED = 0.8  # the share of cells below which keypoints are asked for help
@@ -30,7 +28,7 @@ class View:
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, rgb: Array) -> "View":
+    def of(cls, rgb: Array) -> View:
         colours = resize(rgb, (rgb.shape[0] // 2, rgb.shape[1] // 2))
         grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
         return cls(colours, grey, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
@@ -61,21 +59,21 @@ class View:
         patches_hw = (len(self.grey) // 2, self.grey.shape[1] // 2)
         return once(self.cache, "patch_colours", lambda: resize(self.colours, patches_hw))
 
-    def gain_over(self, other: "View") -> float:
+    def gain_over(self, other: View) -> float:
         """How much brighter this view is exposed, within a factor of two."""
         gain = np.median((self.grey[::4, ::4] + 1.0) / (other.grey[::4, ::4] + 1.0))
         return float(np.clip(gain, 0.5, 2))
 
-    def same_as(self, other: "View", levels: int = CODEC_LEVELS) -> bool:
+    def same_as(self, other: View, levels: int = CODEC_LEVELS) -> bool:
         """True if no cell differs by more than compression does."""
         return cv2.norm(self.colours, other.colours, cv2.NORM_INF) <= levels
 
 
-def cached(compute: Callable[["FlowPair"], Value]) -> Callable[["FlowPair"], Value]:
+def cached[Value](compute: Callable[[FlowPair], Value]) -> Callable[[FlowPair], Value]:
     """Keeps a function's result with the pair, for each of its two directions."""
 
     @wraps(compute)
-    def get(pair: "FlowPair") -> Value:
+    def get(pair: FlowPair) -> Value:
         return once(pair.cache, (compute, pair.flipped), lambda: compute(pair))
 
     return get
@@ -93,7 +91,7 @@ class FlowPair:
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)  # shared with the reverse
 
     @property
-    def reverse(self) -> "FlowPair":
+    def reverse(self) -> FlowPair:
         ends = self.target, self.source, self.backward, self.forward
         return FlowPair(*ends, not self.flipped, self.cache)
 

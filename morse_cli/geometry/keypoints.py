@@ -16,7 +16,7 @@ class Keypoints(NamedTuple):
     codes: Array  # [n, 128], of unit length
 
     @classmethod
-    def of(cls, grey: Array) -> "Keypoints":
+    def of(cls, grey: Array) -> Keypoints:
         found, codes = cv2.SIFT.create(MOST_KEYPOINTS, 3, 0.01).detectAndCompute(grey, None)
         if not found:
             return cls(np.empty((0, 2), np.float32), np.empty((0, 128), np.float32))
@@ -30,7 +30,7 @@ class Alignment(NamedTuple):
     q: Array
 
     @property
-    def reverse(self) -> "Alignment":
+    def reverse(self) -> Alignment:
         return Alignment(np.linalg.inv(self.homography), self.q, self.p)
 
 

@@ -46,7 +46,7 @@ class Source:
     features: Future[Features] | None = None
 
     @classmethod
-    def alone(cls, rgb: Array) -> "Source":
+    def alone(cls, rgb: Array) -> Source:
         return cls(rgb, KeyFrame(rgb), partial(key_frame_inputs, [], rgb.shape[:2]))
 
 

@@ -6,7 +6,6 @@ from fractions import Fraction
 from functools import partial
 from itertools import pairwise, starmap, zip_longest
 from math import ceil
-from typing import TypeVar
 
 from morse_cli.geometry.flow import FlowPair, best_of, compose, match
 from morse_cli.geometry.matches import FAR_GAPS, NEAR_GAPS, far_pair
@@ -20,7 +19,6 @@ from morse_cli.spans import Span
 DEFAULT_GAP = Span(seconds=Fraction(31, 1000))
 FAR_SECONDS = Fraction(3, 10)
 
-Value = TypeVar("Value")
 Route = tuple[int, ...]  # positions from a source to a target, one gap apart
 
 
@@ -77,7 +75,7 @@ class Timeline:
         pairs = ((self.request(a, b).result(), a < b) for a, b in pairwise(route))
         return [pair if forward else pair.reverse for pair, forward in pairs]
 
-    def prepare(self, function: Callable[..., Value], *routes: Route) -> Future[Value]:
+    def prepare[Value](self, function: Callable[..., Value], *routes: Route) -> Future[Value]:
         """Run a function of these routes' steps on the pool."""
         return self.pool.submit(timed("flow")(function), *map(self.steps_along, routes))
 

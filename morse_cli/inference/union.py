@@ -13,7 +13,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import lru_cache, partial, reduce
-from itertools import groupby, pairwise
+from itertools import batched, groupby, pairwise
 from operator import call
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
@@ -30,7 +30,7 @@ from morse_cli.geometry.warping import warp
 from morse_cli.inference.postprocess import FrameLogits
 from morse_cli.inference.predictor import Batch, Logits, Predictor, Source
 from morse_cli.model.config import MAX_LOGIT
-from morse_cli.parallel import CORES, batched, ordered_map
+from morse_cli.parallel import CORES, ordered_map
 from morse_cli.profiling import timed
 
 ANCHOR_SECONDS = Fraction(1, 4)
@@ -125,7 +125,7 @@ class Shot:
         def maximum(each: list[Logits], marks: Array) -> Array:
             return reduce(np.maximum, map(call, each), marks)
 
-        for group in batched(ordered_map(self.far_pairs, anchors, THREADS), size):
+        for group in batched(ordered_map(self.far_pairs, anchors, THREADS), size, strict=False):
             batch, asked = Batch(predictor), []
             for anchor, pairs in group:
                 source = Source.alone(self.load(self.anchors[anchor])[1])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, takewhile
+from itertools import batched, count, takewhile
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from morse_cli.inference.postprocess import PASSES, FrameLogits
 from morse_cli.inference.predictor import Batch, Predictor
 from morse_cli.inference.timeline import Route, Timeline, joined
 from morse_cli.model.config import MAX_LOGIT
-from morse_cli.parallel import batched
 from morse_cli.settings import Granularity, Settings
 
 
@@ -40,7 +39,7 @@ class Window:
     ) -> Iterator[Callable[[], FrameLogits]]:
         """Start batches of `size` frames. A function for each frame waits for its logits."""
         timeline = self.timeline
-        for positions in batched(self._needed(), size):
+        for positions in batched(self._needed(), size, strict=False):
             batch, last = Batch(self.predictor), positions[-1]
             self._request_flow(last, size + spare)
             pending = [self._add(position, batch) for position in positions]

@@ -4,14 +4,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from threading import RLock
-from typing import TypeVar
 
 import torch
 
 from morse_cli.errors import MorseError, MorseWarning
 from morse_cli.profiling import timed
-
-Out = TypeVar("Out")
 
 # For the whole process: it bounds a GPU's memory, and two threads on MPS crash PyTorch.
 GPU_LOCK = RLock()
@@ -89,7 +86,9 @@ class OnDevice:
         self.device, self.largest_batch = device, largest_batch
         self.precision = fastest_precision(device)
 
-    def in_chunks(self, stage: str, run: Callable[[slice], Sequence[Out]], count: int) -> list[Out]:
+    def in_chunks[Out](
+        self, stage: str, run: Callable[[slice], Sequence[Out]], count: int
+    ) -> list[Out]:
         """`run` on `count` rows, as many at a time as the device's memory has been seen to hold."""
         results, done, device = list[Out](), 0, self.device
         while size := min(self.largest_batch, count - done):

@@ -1,13 +1,9 @@
 """Small building blocks that the ViT, the encoder and the decoder share."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
-
-Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class Conv(nn.Module):
@@ -26,7 +22,7 @@ class Conv(nn.Module):
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
 
-def zeroed(layer: Layer) -> Layer:
+def zeroed[Layer: nn.Module](layer: Layer) -> Layer:
     """For a term that is to change nothing when it is first added to trained weights."""
     for weight in layer.parameters():
         nn.init.zeros_(weight)

@@ -145,14 +145,14 @@ class Morse(nn.Module):
     def calibrated(self, logits: Tensor) -> Tensor:
         return logits * self.calibration[0] + self.calibration[1]
 
-    def for_inference(self) -> "Morse":
+    def for_inference(self) -> Morse:
         self.eval().requires_grad_(False)
         for module in list(self.modules()):
             if isinstance(module, Conv):
                 module.fold()
         return self.in_fastest_layout()
 
-    def in_fastest_layout(self) -> "Morse":
+    def in_fastest_layout(self) -> Morse:
         """Channels last, but for the residuals, which are made one channel at a time."""
         cast(Any, self).to(memory_format=torch.channels_last)
         cast(Any, self.evidence).to(memory_format=torch.contiguous_format)

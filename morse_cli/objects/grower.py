@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import batched, compress
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,7 +13,6 @@ from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, reg
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.objects.identities import Identities
 from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt, Sam
-from morse_cli.parallel import batched
 
 Propose = Callable[[list[Prompt]], list[Candidates]]
 
@@ -35,7 +34,7 @@ class Region(NamedTuple):
 
 def grow(masks: Iterable[Mask], frames: Iterable[Frame], sam: Sam) -> Iterator[Mask]:
     identities = Identities()
-    for group in batched(zip(masks, frames, strict=False), sam.frames_at_once):
+    for group in batched(zip(masks, frames, strict=False), sam.frames_at_once, strict=False):
         found = [regions_of(mask) for mask, _ in group]
         grows = [any(region.grows for region in regions) for regions, _ in found]
         embeddings = iter(sam.embed([frame.rgb for _, frame in compress(group, grows)]))

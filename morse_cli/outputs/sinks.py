@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from morse_cli.frames import Array, Frame, Stamp
 from morse_cli.parallel import CORES, ordered_map
@@ -14,12 +14,10 @@ from morse_cli.video.arrays import ArrayClip
 from morse_cli.video.clip import Clip
 from morse_cli.video.write import MP4, Encoding, VideoWriter
 
-Item = TypeVar("Item")
-
 _WORKERS = min(CORES, 6)
 
 
-def to_folder(
+def to_folder[Item](
     folder: Path, items: Iterable[Item], encode: Callable[[Item], dict[str, bytes]]
 ) -> None:
     for files in ordered_map(timed("write")(encode), items, _WORKERS):
@@ -28,13 +26,13 @@ def to_folder(
                 (folder / name).write_bytes(data)
 
 
-def to_lines(path: Path, items: Iterable[Item], encode: Callable[[Item], str]) -> None:
+def to_lines[Item](path: Path, items: Iterable[Item], encode: Callable[[Item], str]) -> None:
     with path.open("w", encoding="utf-8") as file:
         lines = ordered_map(timed("write")(encode), items, _WORKERS)
         file.writelines(f"{line}\n" for line in lines)
 
 
-def to_video(
+def to_video[Item](
     path: Path,
     encoding: Encoding,
     clip: Clip,

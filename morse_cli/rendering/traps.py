@@ -148,7 +148,7 @@ class TrapBuilder(SceneBuilder):
         rng, subject = self.rng, max(self.roles, key=lambda role: role.height_px)
         pivot = subject.feet[self.count // 2] * (rng.random(), 0, rng.uniform(0.8, 1.3))
         angle = min(log_uniform(rng, 0.003, 0.03) * self.pace, 0.6 / self.count)
-        axis = rng.normal((0, rng.choice([-1, 1]), 0), (0.3, 0.1, 0.05))
+        axis = rng.normal((0, float(rng.choice([-1, 1])), 0), (0.3, 0.1, 0.05))
         turns = (self.ticks - self.count // 2) * angle * axis
         positions = np.array([pivot - rotation(-turn) @ pivot for turn in turns])
         positions += self._shake(100) * angle * pivot[2]
@@ -161,9 +161,9 @@ class TrapBuilder(SceneBuilder):
         return relief
 
     def _bare(self, picture: Array) -> Array:
-        rng, paint = self.rng, enlarge(picture, self.size_hw).astype(np.float32)
+        rng, picture = self.rng, enlarge(picture, self.size_hw)
         tone = rng.uniform(60, 210) + rng.normal(0, 5, 3)
-        paint = tone + log_uniform(rng, 0.02, 0.25) * (paint - paint.mean((0, 1)))
+        paint = tone + log_uniform(rng, 0.02, 0.25) * (picture - picture.mean((0, 1)))
         paint += 8 * smooth_noise(rng, self.size_hw, 3)[..., None]
         return paint.clip(0, 255).astype(np.uint8)
 

@@ -35,7 +35,7 @@ class Fingerprint(NamedTuple):
     content: str
 
     @classmethod
-    def of(cls, path: Path) -> "Fingerprint":
+    def of(cls, path: Path) -> Fingerprint:
         stat = path.stat()
         return cls(stat.st_size, stat.st_mtime_ns, content_digest(path))
 
@@ -43,7 +43,7 @@ class Fingerprint(NamedTuple):
         """An editor can keep a file's time, so nothing is replaced on the strength of that."""
         try:
             stat = path.lstat()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return False
         if not S_ISREG(stat.st_mode) or stat.st_size != self.size:
             return False

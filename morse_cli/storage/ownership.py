@@ -73,7 +73,7 @@ class Claim(ExitStack):
         self.run: Record | None = None
         self.kept: set[str] = set()  # the user's files that stay within the sequence
 
-    def __enter__(self) -> "Claim":
+    def __enter__(self) -> Claim:
         self.enter_context(self.staging.held())
         return self
 

@@ -23,7 +23,7 @@ class Record:
     files: dict[str, Fingerprint] = field(default_factory=dict)  # by their names in the output
 
     @classmethod
-    def read(cls, path: Path) -> "Record | None":
+    def read(cls, path: Path) -> Record | None:
         """None if there is none to go by, which makes every file in the output the user's."""
         try:
             stored = json.loads(path.read_bytes())
@@ -31,7 +31,7 @@ class Record:
                 raise OutputError(f"{path}: run record format {version} is newer than this morse")
             files = {inside(name): Fingerprint(*own) for name, own in stored["files"].items()}
             return cls(**stored | {"files": files})
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except OSError, ValueError, KeyError, TypeError, AttributeError:
             return None
 
     @property

@@ -194,7 +194,7 @@ class ClipSampler:
 
     def _pasted(self) -> LabelledClip:
         still = self._static()
-        far, leap = max(map(abs, still.ticks)), self.rng.choice([1, 1, 3, 8])
+        far, leap = max(map(abs, still.ticks)), float(self.rng.choice([1, 1, 3, 8]))
         plates = [still.pictures[0]] * (2 * far + 1)
         for tick, picture in zip(still.ticks, still.pictures, strict=True):
             plates[far + tick] = picture

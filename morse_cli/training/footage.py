@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -21,8 +20,6 @@ from morse_cli.video.stills import read_mask, read_matte
 LONG_SIDE = 854
 STILLS_EVERY = 12
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Video:
@@ -31,7 +28,7 @@ class Video:
     name: str = ""
 
     @classmethod
-    def read(cls, path: Path, every: int = 1) -> "Video":
+    def read(cls, path: Path, every: int = 1) -> Video:
         clip = open_clip(path)
         scale = min(1, LONG_SIDE / max(clip.size_hw))
         size_hw = (round(clip.size_hw[0] * scale), round(clip.size_hw[1] * scale))
@@ -42,7 +39,7 @@ class Video:
         masks = (read_matte(f) if varied else read_mask(f) * np.uint8(255) for f in files)
         return cls(pictures, [resize(mask, size_hw) for mask in masks], path.stem)
 
-    def against_background(self) -> "Video":
+    def against_background(self) -> Video:
         """For a fixed camera: the masks become each pixel's distance from its median colour."""
         background = np.median(self.pictures[:: -(-len(self.pictures) // 21)], 0).astype(np.uint8)
         masks = [difference(picture, background) for picture in self.pictures]
@@ -55,7 +52,7 @@ class Video:
         size_hw: Size,
         jitter: float = 0,
         ticks: Sequence[int] = (0,),
-    ) -> "Video":
+    ) -> Video:
         """The same random window of each frame, perhaps mirrored. It drifts by `jitter` a tick."""
         height, width = self.pictures[0].shape[:2]
         aspect = size_hw[1] / size_hw[0] * log_uniform(rng, 0.8, 1.25)
@@ -154,7 +151,7 @@ class Footage(Props):
         ]
 
 
-def pick(rng: Generator, items: list[T]) -> T:
+def pick[T](rng: Generator, items: list[T]) -> T:
     return items[rng.integers(len(items))]
 
 

@@ -1,11 +1,11 @@
 """The training loop: seeded, resumable, on one device or under `torchrun`."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing import get_start_method
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -27,6 +27,7 @@ from morse_cli.training.trainer import Batch, Trainer
 
 SAVE_SECONDS = 60
 CALIBRATION_CHUNKS = 100
+FORKS = sys.platform == "linux"  # forked loaders share the footage, and others each get a copy
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def fresh_samples(
         for c in chunks
     ]
     # On a CPU the loaders encode too, and leave the loop's core to the steps.
-    forks = trainer.device.type == "cpu" and get_start_method() == "fork"
+    forks = trainer.device.type == "cpu" and FORKS
     loader = DataLoader(
         Samples(recipe, footage),
         batch_sampler=numbers,
@@ -86,6 +87,7 @@ def fresh_samples(
         collate_fn=(lambda samples: trainer.prepare(stack(samples))) if forks else stack,
         pin_memory=trainer.device.type == "cuda",
         worker_init_fn=_yield_to_the_loop,
+        multiprocessing_context="fork" if workers and FORKS else None,
         prefetch_factor=8 if workers else None,
     )
     return iter(loader) if forks else map(trainer.prepare, loader)

@@ -41,7 +41,7 @@ def batch_losses(model: Morse, batch: Encoded) -> dict[str, Tensor]:
     nearest = evidence.nearest[rows, shown[:, :2]]
     evidence = evidence._replace(nearest=nearest, context=context.unflatten(1, (3, 2)))
     # Without this, a replayed scene is soon known by its appearance.
-    stride4, stride8, stride16 = map(F.dropout2d, frames[2:5], DROPOUT)
+    stride4, stride8, stride16 = map(F.dropout2d, frames[2:5], DROPOUT, strict=False)
     frames = frames._replace(stride4=stride4, stride8=stride8, stride16=stride16)
     decoding = model.decode(frames, evidence, (rows, asked))
 

@@ -39,7 +39,7 @@ class Recipe:
             raise ValueError("sizes_hw must be multiples of 32, from 64")
 
     @classmethod
-    def read(cls, path: Path) -> "Recipe":
+    def read(cls, path: Path) -> Recipe:
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
             model = table.pop("model", {})

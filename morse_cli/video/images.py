@@ -24,7 +24,7 @@ class ImageClip(Clip):
     white: int = 0  # one level for all deep pictures, so that a dark one is not a step in exposure
     paged: set[Path] = field(default_factory=set)
 
-    def probe(self, fps: Fraction | None) -> "ImageClip":
+    def probe(self, fps: Fraction | None) -> ImageClip:
         self.rate, self.length = fps or self.rate, len(self.files)
         self.time_base = 1 / self.rate
         with stills.open_image(self.files[0]) as image:

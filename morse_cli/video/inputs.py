@@ -113,7 +113,7 @@ class Listing:
     others: Unused = field(default_factory=dict)
 
     @classmethod
-    def of(cls, folder: Path) -> "Listing":
+    def of(cls, folder: Path) -> Listing:
         listing, pictures = cls(), list[Path]()
         for path in _entries(folder):
             if path.name.startswith("."):
@@ -208,7 +208,7 @@ def _without_suffixes(inputs: list[Input]) -> list[Input]:
 
 def open_clip(
     path: Path, start: Span | None = None, end: Span | None = None, fps: Fraction | None = None
-) -> "Clip":
+) -> Clip:
     """`fps` is the rate of a source that has no clock: pictures, or a raw stream."""
     if not path.is_dir():
         if path.suffix.lower() in IMAGE_SUFFIXES and path.exists():

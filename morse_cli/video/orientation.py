@@ -18,7 +18,7 @@ class Orientation:
     flip_y: bool = False
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
+    def of(cls, frame: av.VideoFrame) -> Orientation:
         side_data = frame.side_data.get("DISPLAYMATRIX")
         if side_data is None:
             return cls()
@@ -27,11 +27,11 @@ class Orientation:
         return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
 
     @classmethod
-    def from_exif(cls, tag: object) -> "Orientation":
+    def from_exif(cls, tag: object) -> Orientation:
         return cls(tag in (5, 6, 7, 8), tag in (2, 3, 6, 7), tag in (3, 4, 7, 8))
 
     @property
-    def inverse(self) -> "Orientation":
+    def inverse(self) -> Orientation:
         return Orientation(True, self.flip_y, self.flip_x) if self.transpose else self
 
     def turned(self, size_hw: Size) -> Size:

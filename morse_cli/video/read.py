@@ -30,7 +30,7 @@ class VideoClip(Clip):
     remarks: list[str] = field(default_factory=list)
     spare_tracks: list[str] = field(default_factory=list)  # sound and subtitles beyond the first
 
-    def probe(self, fps: Fraction | None = None) -> "VideoClip":
+    def probe(self, fps: Fraction | None = None) -> VideoClip:
         with open_input(self.path) as container:
             stream = video_stream(container, self.path)
             check_size(self.path, (stream.codec_context.height, stream.codec_context.width))

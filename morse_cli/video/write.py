@@ -34,7 +34,7 @@ class Encoding:
         """Browsers, phones and QuickTime play only 4:2:0, which needs even sides."""
         return self.codec == "libx264" and self.for_watching and self.container != "matroska"
 
-    def for_size(self, size_hw: Size) -> "Encoding":
+    def for_size(self, size_hw: Size) -> Encoding:
         if self.codec == "libx264" and not self.pads and (size_hw[0] % 2 or size_hw[1] % 2):
             return replace(self, pixels="yuv444p")  # halved colour has even sides only
         if self.codec == "prores_aw" and size_hw[1] % 2:
