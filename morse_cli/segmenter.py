@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from morse_cli.errors import MorseError, MorseWarning, OptionError
@@ -18,10 +19,12 @@ from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
 from morse_cli.geometry.flow import View, match
 from morse_cli.geometry.matches import lone_inputs
 from morse_cli.inference.pipeline import find_regions, surroundings
+from morse_cli.inference.postprocess import hysteresis
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
 from morse_cli.model import checkpoint
 from morse_cli.model.config import MAX_LOGIT
+from morse_cli.model.decoder import read
 from morse_cli.model.device import choose_device
 from morse_cli.objects.grower import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam
@@ -152,7 +155,12 @@ class Segmenter:
         batch = Batch(self._predictor, where if len(where) else None)
         batch.add(Source.alone(first), partial(lone_inputs, flow))
         results = batch.run()
-        return results[0], results[1] if len(where) else np.empty(0), True
+        logits = hysteresis(results[0])
+        if not len(where):
+            return logits, np.empty(0), True
+        # A point is doubted as much as its region is.
+        doubt = torch.from_numpy(results[0][..., 0] - logits)[None, None]
+        return logits, results[1] - read(doubt, torch.from_numpy(where)[None]).numpy().ravel(), True
 
 
 def _shown(

@@ -16,7 +16,7 @@ from morse_cli.model import checkpoint
 from morse_cli.model.config import BACKBONE, CONFIGS, GEOMETRY, ModelConfig
 from morse_cli.model.int8 import to_int8
 from morse_cli.model.network import Morse, read_finest
-from morse_cli.model.upgrade import OFFSET
+from morse_cli.model.upgrade import MARGIN, OFFSET
 from morse_cli.tensors import stack
 from morse_cli.training.recipe import Recipe
 from morse_cli.weights import model_folder, shipped
@@ -111,10 +111,14 @@ def test_an_earlier_format_opens_whole_and_gives_like_logits(version, monkeypatc
         )
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
     frames = [slide(scenery(0, (64, 96)), 2 * step) for step in range(5)]
+    guarded = Segmenter(weights=path, size=96, fast=True, device="cpu").pair(*frames[:2]).logits
+    monkeypatch.setattr("morse_cli.model.upgrade.MARGIN", 0.0)
     segmenter = Segmenter(weights=path, size=96, fast=True, device="cpu")
     found, released = segmenter.pair(*frames[:2]).logits, np.load(DATA / "formats.npz")
+    assert guarded.max() == pytest.approx(found.max() - MARGIN, abs=1e-3)
     assert np.abs(found - OFFSET - released[str(version)]).mean() < 0.3 * found.std()
     if version == 3:
+        monkeypatch.setattr("morse_cli.inference.window.can_skip", lambda *_: False)
         found = list(segmenter.segment(frames))[2].logits
         assert np.corrcoef(found.ravel(), released["window"].ravel())[0, 1] > 0.9
 

@@ -40,9 +40,7 @@ def test_the_logits_are_as_pinned(case, staged):
     assert (pinned > 0).sum() > 200
     # Processors differ by 0.02, and releases of OpenCV by up to 0.25.
     assert np.abs(found - pinned)[np.maximum(found, pinned) > -6].mean() < 0.3
-    # The union's far pairs go through SIFT and RANSAC, in which releases differ more.
-    share = 0.08 if case == "union" else 0.03
-    assert ((found > 0) != (pinned > 0)).sum() < share * (pinned > 0).sum()
+    assert ((found > 0) != (pinned > 0)).sum() < 0.03 * (pinned > 0).sum()
 
 
 if __name__ == "__main__":

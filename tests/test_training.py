@@ -12,16 +12,20 @@ from media import encode, redness, save_pictures, scenery, slide
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from morse_cli.model import checkpoint
 from morse_cli.model.config import CONFIGS, INPUTS
 from morse_cli.rendering.cards import Label
+from morse_cli.tensors import stack
 from morse_cli.training import loop
 from morse_cli.training.clips import ClipSampler
 from morse_cli.training.footage import Footage
 from morse_cli.training.labelled import NEAR, LabelledClip
+from morse_cli.training.losses import region_loss
+from morse_cli.training.mirror import mirrored
 from morse_cli.training.muon import Muon
 from morse_cli.training.patterns import printed
 from morse_cli.training.recipe import FILMED, SCENES, TRAPS, Recipe
-from morse_cli.training.samples import Samples, sample_queries
+from morse_cli.training.samples import TARGETS, Samples, answers_of, sample_queries
 from morse_cli.training.trainer import Trainer
 from morse_cli.weights import shipped
 
@@ -133,7 +137,7 @@ def test_each_kind_of_clip_has_a_label_for_each_target(data, kind):
         assert set(clip.labels) == set(clip.ticks) - {0} >= {-2, -1, 1, 2}
         assert {rgb.shape[:2] for rgb in [*clip.pictures, *clip.labels.values()]} == {(64, 96)}
         moves.append((clip.labels[2] == Label.MOVING).any())
-    if kind not in ("walk", "light", *TRAPS):  # in which things seldom move
+    if kind not in ("walk", "light", "posed", *TRAPS):  # in which things seldom move
         assert any(moves) == (kind not in ("static", "wobble"))
 
 
@@ -156,6 +160,60 @@ def test_a_sample_is_the_same_every_time(data):
     assert first.rgb.shape == (2, 96, 64, 3)
     assert not first.rgb.equal(other.rgb)
     torch.testing.assert_close(first, again)
+
+
+def two_movers():
+    """One creeps, and so shows only against a far frame. One pixel has no label."""
+    labels = np.zeros((TARGETS, 64, 96), np.uint8)
+    labels[:, 8:24, 8:25], labels[:, 40:50, 60:70] = Label.MOVING, Label.CREEPING
+    labels[:, 62, 0] = Label.UNKNOWN
+    return answers_of(labels, True, np.array([8 * 96 + 8, 40 * 96 + 60, 62 * 96]), np.zeros(7))
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_mirrored_sample_gives_mirrored_evidence(data, number):
+    recipe = Recipe.read(data / "recipe.toml")
+    batch = stack([Samples(recipe, Footage(data, recipe))[number, 0]])
+    model = checkpoint.build(recipe.model).eval()
+
+    def evidence(batch):
+        keys = model.encode_keys(batch.rgb[:, 1])
+        frames, _ = model.encode_frames(batch.rgb[:, 0], keys, batch.to_key)
+        found, (_, dense) = model.encode_evidence(frames, batch.inputs)
+        return found.targets[0], dense
+
+    (targets, dense), (their_targets, their_dense) = evidence(batch), evidence(mirrored(batch))
+    targets[:, [9, 10]] *= -1  # across the epipolar line, and sideways
+    dense[:, [0, 3]] *= -1
+    exact = [channel for channel in range(24) if channel not in (4, 5, 6, 7, 8)]  # not by a median
+    assert (their_targets.flip(-1) - targets)[:, exact].abs().mean((0, 2, 3)).max() < 0.01
+    assert (their_dense.flip(-1) - dense).abs().mean((0, 2, 3)).max() < 0.01
+    ours, theirs = batch.answers, mirrored(batch).answers
+    torch.testing.assert_close(theirs.where, ours.where * torch.tensor([-1, 1]))
+    assert torch.equal(theirs.cells.flip(-1), ours.cells)
+
+
+def test_answers_count_the_moving_pixels_of_each_cell():
+    answers = two_movers()
+    rows, columns = [4, 4, 20, 31, 0], [4, 12, 30, 0, 0]
+    assert answers.cells[:, 0, rows, columns].tolist() == [[4, 2, -1, -1, 0], [4, 2, 4, -1, 0]]
+    assert answers.queried[:, 0].tolist() == [[4, -1, -1], [4, 4, -1]]
+    assert answers.movers[rows, columns].tolist() == [1, 1, 2, 0, 0]
+
+
+def test_each_mover_needs_a_seed_and_nothing_else_may_have_one():
+    answers = stack([two_movers()])
+    cells = answers.cells[:, 1, :1]
+
+    def loss(*places):
+        seeds = torch.full(cells.shape, -9.0)
+        for row, column in places:
+            seeds[0, 0, row, column] = 9
+        return region_loss(seeds, cells.clamp_min(0) / 4, (cells >= 0).float(), answers)
+
+    large, small, stray = (6, 6), (22, 32), (2, 44)
+    assert loss(large, small) < 0.01 < 0.3 < loss(large) < loss(small) < loss()
+    assert loss(large, small, stray) > 0.3
 
 
 def test_our_muon_steps_as_pytorchs_does():
@@ -183,7 +241,7 @@ def test_calibration_undoes_a_network_that_is_too_sure(data):
         trainer.calibrate(unseen)
         factors.append(float(trainer.average.calibration[0]))
         model = trainer.average
-        for layer in (model.trunk.coarse, model.trunk.confidence, model.head.logits):
+        for layer in (model.trunk.coarse, model.head.logits):
             for weight in layer.parameters():
                 weight.data *= 2
     assert factors[1] == pytest.approx(factors[0] / 2, rel=0.1)

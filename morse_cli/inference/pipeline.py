@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from operator import call
@@ -14,7 +15,7 @@ import torch
 from morse_cli.frames import Frame, Mask
 from morse_cli.geometry.matches import NEAR_GAPS
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
-from morse_cli.inference.postprocess import PASSES, smooth
+from morse_cli.inference.postprocess import REACH, hysteresis, smooth
 from morse_cli.inference.predictor import Predictor
 from morse_cli.inference.repeats import PADDED_SECONDS, unique_frames
 from morse_cli.inference.timeline import DEFAULT_GAP, Timeline
@@ -83,6 +84,9 @@ def find_regions(
         if settings.granularity != Granularity.PAIR:
             stream = smooth(stream)
         stream = (item for item in stream if any(map(clip.holds, item.frame.stamps)))
+        stream = ordered_map(
+            lambda item: replace(item, logits=hysteresis(item.logits)), stream, min(CORES, 4)
+        )
         results: Iterable[Result]
         if settings.granularity == Granularity.UNION:
             results = unite(stream, predictor, network, max(1, batch // 4), settings.cutoff)
@@ -98,7 +102,7 @@ def find_regions(
 def surroundings(settings: Settings, rate: Fraction) -> Fraction:
     """The seconds to either side of a frame that have a say in its mask."""
     gap = abs((settings.step or DEFAULT_GAP).in_seconds(rate)) + 1 / rate
-    return (max(settings.target_count, NEAR_GAPS) + PASSES + 1) * gap + 2 * PADDED_SECONDS
+    return (max(settings.target_count, NEAR_GAPS) + REACH + 1) * gap + 2 * PADDED_SECONDS
 
 
 def _key_reach(settings: Settings, rate: Fraction) -> int:

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 
 from morse_cli.frames import Array, Frame, Mask
+from morse_cli.geometry.keypoints import Keypoints, align
 
 NEIGHBOURS = 2  # to each side
-LEAST_MATCHES = 12
 
 Lone = tuple[Frame, list[Frame]]
 
@@ -63,21 +63,10 @@ def aligned(picture: Array, reference: Array) -> Array | None:
 
     What it does not show is filled from `reference`, and so counts as still.
     """
-    sift = cv2.SIFT.create(2000, contrastThreshold=0.01)
     greys = (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (picture, reference))
-    (own, own_codes), (theirs, their_codes) = (sift.detectAndCompute(g, None) for g in greys)
-    if min(len(own), len(theirs)) < LEAST_MATCHES:
+    if (alignment := align(*map(Keypoints.of, greys))) is None:
         return None
-    nearest = cv2.BFMatcher().knnMatch(own_codes, their_codes, k=2)
-    distinct = (best for best, second in nearest if best.distance < 0.75 * second.distance)
-    pairs = [(own[match.queryIdx].pt, theirs[match.trainIdx].pt) for match in distinct]
-    if len(pairs) < LEAST_MATCHES:
-        return None
-    p, q = np.array(pairs, np.float32).transpose(1, 0, 2)
-    homography, inliers = cv2.findHomography(p, q, cv2.RANSAC, 2.0)
-    if homography is None or inliers.sum() < LEAST_MATCHES:
-        return None
-    size_wh = reference.shape[1::-1]
+    homography, size_wh = alignment.homography, reference.shape[1::-1]
     warped = cv2.warpPerspective(
         picture, homography, size_wh, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )

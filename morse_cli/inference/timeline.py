@@ -139,7 +139,8 @@ def _connect(between: list[UniqueFrame]) -> FlowPair:
     else:
         direct = match(between[0].view, between[-1].view)
         pair = best_of(direct, starmap(step, pairwise(between)))
-    _ = pair.is_cut, pair.tracked_share  # worked out here, off the planning thread
+    # Worked out here, off the planning thread.
+    _ = pair.is_cut, pair.tracked_share, pair.uncertainty, pair.reverse.uncertainty
     return pair
 
 

@@ -27,7 +27,7 @@ from morse_cli.frames import Array, Stamp, connected_regions
 from morse_cli.geometry.flow import FlowPair, View, best_of, estimate, match
 from morse_cli.geometry.matches import Inputs, lone_inputs
 from morse_cli.geometry.warping import warp
-from morse_cli.inference.postprocess import FrameLogits
+from morse_cli.inference.postprocess import FrameLogits, hysteresis
 from morse_cli.inference.predictor import Batch, Logits, Predictor, Source
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.parallel import CORES, ordered_map
@@ -123,7 +123,7 @@ class Shot:
         earlier = self.tracked(anchors)
 
         def maximum(each: list[Logits], marks: Array) -> Array:
-            return reduce(np.maximum, map(call, each), marks)
+            return reduce(np.maximum, (hysteresis(logits()) for logits in each), marks)
 
         for group in batched(ordered_map(self.far_pairs, anchors, THREADS), size, strict=False):
             batch, asked = Batch(predictor), []

@@ -12,7 +12,7 @@ from morse_cli.frames import Stamp
 from morse_cli.geometry.flow import CODEC_LEVELS, FlowPair
 from morse_cli.geometry.matches import NEAR_GAPS, Inputs, Target, inputs_of
 from morse_cli.inference.key_frames import KeyFrames
-from morse_cli.inference.postprocess import PASSES, FrameLogits
+from morse_cli.inference.postprocess import REACH, FrameLogits, can_skip
 from morse_cli.inference.predictor import Batch, Predictor
 from morse_cli.inference.timeline import Route, Timeline, joined
 from morse_cli.model.config import MAX_LOGIT
@@ -32,7 +32,7 @@ class Window:
     def reach(self) -> int:
         """In gaps: how far to either side a frame's logits look."""
         far = self.timeline.far_gaps * (self.settings.granularity != Granularity.PAIR)
-        return max(self.settings.target_count, PASSES + 2, far, self.keys.reach)
+        return max(self.settings.target_count, REACH + 2, far, self.keys.reach)
 
     def submit(
         self, network: Executor, size: int, spare: int
@@ -51,10 +51,10 @@ class Window:
         """The positions in the range that was asked for, and those that smoothing mixes in."""
         timeline = self.timeline
         for position in takewhile(timeline.has, count()):
-            behind = timeline.beyond(position, -1, PASSES + 1)
+            behind = timeline.beyond(position, -1, REACH + 1)
             if self.side_of(timeline.held[behind].stamps[0]) > 0:
                 return
-            ahead = timeline.beyond(position, 1, PASSES + 1)
+            ahead = timeline.beyond(position, 1, REACH + 1)
             if self.side_of(timeline.held[ahead].stamps[-1]) < 0:
                 self.requested = timeline.forget(position, self.reach)
             else:
@@ -84,9 +84,10 @@ class Window:
         # What creeps may change less in one gap than a codec does.
         levels = 1 if any(map(differs, far)) else CODEC_LEVELS
         targets = [route for route in routes if differs(route, levels)]
-        if not targets:
-            still = np.full(frame.view.grey.shape, -MAX_LOGIT, np.float32)
-            return partial(FrameLogits, position, frame, still, sides, judged=bool(routes))
+        skipped = not alone and bool(targets) and self._skips(position, sides)
+        if skipped or not targets:
+            still = np.full((*frame.view.grey.shape, 2), -MAX_LOGIT, np.float32)
+            return partial(FrameLogits, position, frame, still, sides, bool(routes), skipped)
 
         # The trunk sees the same whichever targets are asked for, so more never mark less.
         near = targets if alone else behind + ahead or targets
@@ -95,6 +96,12 @@ class Window:
         inputs = timeline.prepare(gather, *composed, *far)
         logits = batch.add(self.keys.source(position), inputs.result, len(targets))
         return lambda: FrameLogits(position, frame, logits(), sides)
+
+    def _skips(self, position: int, sides: dict[int, FlowPair]) -> bool:
+        """Only odd frames between even ones, wherever reading began."""
+        held, gap = self.timeline.held, self.timeline.gap_frames
+        odd = [held[p].stamps[0].index // gap % 2 for p in (position, *sides)]
+        return odd == [1, 0, 0] and can_skip(*sides.values())
 
 
 def _inputs(near: list[bool], *routes: list[FlowPair]) -> Inputs:

@@ -33,16 +33,16 @@ class TargetHead(nn.Module):
         rows = evidence.shape[:2]
 
         def plus(own: Tensor, shared: Tensor) -> Tensor:
-            tokens = to_tokens(own).unflatten(0, rows) + to_tokens(shared)[:, None]
-            return to_level(tokens.flatten(0, 1), own.shape[-2:])
+            tokens = own.unflatten(0, rows) + to_tokens(shared)[:, None]
+            return to_level(tokens.flatten(0, 1), shared.shape[-2:])
 
         x4 = pointwise(self.read, evidence.flatten(0, 1))
-        x4 = x4.add_(self.numbers(numbers.flatten(0, 1))[..., None, None])
-        x4 = plus(x4, self.from4(trunk.levels[0])).relu_()
-        x16 = plus(self.down(x4), self.from16(trunk.levels[2])).relu()
+        x4 = x4.add_(self.numbers(numbers.flatten(0, 1))[:, None])
+        x4 = plus(x4, self.from4(trunk.levels[0])).relu()
+        x16 = plus(to_tokens(self.down(x4)), self.from16(trunk.levels[2])).relu()
         alike = (affinity[:, None] @ to_tokens(x16).unflatten(0, rows)).flatten(0, 1)
         x16 = self.spread(torch.cat([x16, to_level(alike, x16.shape[-2:])], 1)).relu_()
         x4 = (x4 + resample(self.up(x16), x4.shape[-2:])).relu_()
         logits = F.pixel_shuffle(self.logits(x4), 2).float()[:, 0].unflatten(0, rows)
-        coarsest = plus(self.memory(F.avg_pool2d(x16, self.pool)), trunk.coarsest)
+        coarsest = plus(to_tokens(self.memory(F.avg_pool2d(x16, self.pool))), trunk.coarsest)
         return trunk.logits + logits, coarsest

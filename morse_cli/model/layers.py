@@ -62,9 +62,9 @@ def narrow_weights(frozen: nn.Module, precision: torch.dtype) -> None:
 
 
 def pointwise(conv: nn.Conv2d, planar: Tensor) -> Tensor:
-    """A 1x1 convolution from channels first to channels last, at no cost for the turn."""
+    """A 1x1 convolution from channels first to [N, h * w, C], at no cost for the turn."""
     weight = conv.weight.flatten(1).T.expand(len(planar), -1, -1)
-    return to_level(torch.bmm(planar.flatten(2).mT, weight), planar.shape[-2:])
+    return torch.bmm(planar.flatten(2).mT, weight)
 
 
 def to_tokens(level: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """MoRSe, top to bottom: key frames, frames, evidence, the trunk, and each target."""
 
+from math import ceil
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -20,6 +21,7 @@ from morse_cli.tensors import merged
 POSE_NUMBERS = 7  # rotation vector, direction of travel, field of view
 UNSURE = 0.5  # a cell whose logit from the trunk is nearer to zero than this is worth a query
 QUERIED_SHARE = 1 / 16  # of the cells, at most
+QUERY_STEP = 128  # a CPU compiles and keeps kernels for each number of queries, so there are few
 
 
 class Decoding(NamedTuple):
@@ -127,12 +129,15 @@ class Morse(nn.Module):
         return read(decoding.logits, where).mT + corrections
 
     def maximum(self, decoding: Decoding, finest: list[Tensor], queries: bool) -> Tensor:
-        """Equation 1, [N, h, w]. The trunk picks the queries, so no target sways another."""
+        """Equation 1, [N, h, w, 2]: each cell's logit, and its seed, which is less by its margin.
+
+        The trunk picks the queries and the margins, so no target sways another.
+        """
         logits, size_hw = decoding.logits.amax(1).flatten(1), decoding.logits.shape[-2:]
         doubt = self.calibrated(decoding.trunk.logits.flatten(1)).abs()
         count = int(QUERIED_SHARE * logits.shape[1]) if queries and decoding.queried else 0
         if logits.is_cpu:  # asking a GPU for this number would make it wait
-            count = min(count, int((doubt < UNSURE).sum(1).max()))
+            count = min(count, QUERY_STEP * ceil((doubt < UNSURE).sum(1).max() / QUERY_STEP))
         if count:
             margins, cells = doubt.topk(count, largest=False, sorted=False)
             where = centres(size_hw, logits.device).flatten(0, 1)[cells]
@@ -140,7 +145,8 @@ class Morse(nn.Module):
             logits = logits.scatter(
                 1, cells, queried.where(margins < UNSURE, logits.gather(1, cells))
             )
-        return self.calibrated(logits).unflatten(1, size_hw)
+        seeds = logits - decoding.trunk.margins.flatten(1).clamp_min(0)
+        return self.calibrated(torch.stack([logits, seeds], -1)).unflatten(1, size_hw)
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return logits * self.calibration[0] + self.calibration[1]

@@ -40,6 +40,7 @@ class Pyramid(NamedTuple):
     coarsest: Tensor
     camera_token: Tensor  # [N, C]
     logits: Tensor  # [N, 1, h, w]: that a cell moves against any frame up to two gaps away
+    margins: Tensor  # [N, 1, h, w]: how far a logit must pass zero here to vouch for its region
 
 
 class SideBranch(nn.Module):
@@ -57,11 +58,26 @@ class SideBranch(nn.Module):
 
     def forward(self, channels: Tensor, shift: Tensor | int = 0) -> list[Tensor]:
         assert self.read.bias is not None
-        bias = self.read.bias + shift
-        x4 = pointwise(self.read, channels).add_(bias[..., None, None]).relu_()
+        x4 = pointwise(self.read, channels).add_((self.read.bias + shift)[..., None, :]).relu_()
+        x4 = to_level(x4, channels.shape[-2:])
         x8 = self.to8(x4).relu_()
         levels = x4, x8, self.to16(x8).relu_()
         return [term(level) for term, level in zip(self.terms, levels, strict=True)]
+
+
+class MarginHead(nn.Module):
+    """How much doubt is due at each place: more under parallax and failed flow than on a tripod."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        _, c4, c8, c16 = config.widths
+        self.read = nn.Conv2d(c4 + c16, c8, 1)
+        self.whole = nn.Linear(config.joint_width, c8, bias=False)
+        self.out = zeroed(nn.Conv2d(c8, 1, 3, padding=1, padding_mode="replicate"))
+
+    def forward(self, x4: Tensor, x16: Tensor, camera_token: Tensor) -> Tensor:
+        whole = self.whole(F.layer_norm(camera_token, camera_token.shape[1:]))[..., None, None]
+        return self.out((self.read(torch.cat([F.max_pool2d(x4, 4), x16], 1)) + whole).relu())
 
 
 class Trunk(nn.Module):
@@ -89,7 +105,7 @@ class Trunk(nn.Module):
         self.from8, self.up4 = Conv(c8, c4, 1), Conv(c4, c4)
         self.coarse = nn.Conv2d(c4, 4, 1)
         self.coarse.get_parameter("bias").data -= 3
-        self.confidence = zeroed(nn.Conv2d(c16, 1, 1))
+        self.margins = MarginHead(config)
 
     def forward(self, frames: Features, evidence: Evidence, views: int = 1) -> Pyramid:
         """Every second transformer block sees `views` frames at once, each N / `views` apart."""
@@ -113,8 +129,9 @@ class Trunk(nn.Module):
         x16 = self.spread16(torch.cat([x16, pooled(x16)], 1))
         x8 = self.up8(x8 + resample(self.from16(x16), x8.shape[-2:]))
         x4 = self.up4(x4 + resample(self.from8(x8), x4.shape[-2:]))
-        cells = self.coarse(x4) + resample(self.confidence(x16), x4.shape[-2:])
-        return Pyramid([x4, x8, x16], coarsest, camera_token, F.pixel_shuffle(cells, 2).float())
+        logits = F.pixel_shuffle(self.coarse(x4), 2).float()
+        margins = resample(self.margins(x4, x16, camera_token).float(), logits.shape[-2:])
+        return Pyramid([x4, x8, x16], coarsest, camera_token, logits, margins)
 
     def _attend(self, level: Tensor, views: int) -> tuple[Tensor, Tensor]:
         size_hw = level.shape[-2:]

@@ -20,6 +20,7 @@ RENAMED = {
     r"^consensus\.draft\.": "trunk.coarse.",
 }
 OFFSET = -1.0  # their logits were never calibrated, and lie about this much too high
+MARGIN = 2.5  # they learned none, and their releases asked about this much of every region
 
 
 def upgraded(
@@ -31,6 +32,7 @@ def upgraded(
     config["without"] = () if config.pop("evidence") else GEOMETRY
     pairs = "pair_trunk" if config["pair_trunk"] else "trunk"
     renamed = {"calibration": torch.tensor([1.0, OFFSET])}
+    renamed |= {f"{trunk}.margins.out.bias": torch.tensor([MARGIN]) for trunk in ("trunk", pairs)}
     for name, tensor in tensors.items():
         for old, new in RENAMED.items():
             name = re.sub(old, new.format(pairs=pairs), name)

@@ -23,7 +23,6 @@ LEAST_MOVING_SHARE = 0.03  # of an object, so that a speck does not grow into a 
 LEAST_COVERED = 0.5  # of a region, by the object that it grows into
 LEAST_RATING = 0.5  # SAM's own estimate, which runs low for whole objects
 POINTS = 4
-LEAST_PEAK = 1.5  # a region that is barely over the threshold starts no object
 
 
 class Region(NamedTuple):
@@ -50,15 +49,14 @@ def grow(masks: Iterable[Mask], frames: Iterable[Frame], sam: Sam) -> Iterator[M
 
 
 def regions_of(mask: Mask) -> tuple[list[Region], Array]:
-    """The regions that can start an object, largest first, and all that moves."""
+    """The moving regions, largest first, and all that moves."""
     logits = enlarge(mask.logits, SQUARE) - np.float32(mask.cutoff)
     moving, regions = logits > 0, []
     pieces, areas = connected_regions(moving)
     for rank, piece in enumerate(np.argsort(-areas[1:]) + 1):
         inside, grows = pieces == piece, rank < MOST_REGIONS and areas[piece] >= SMALLEST_REGION
-        if logits[inside].max() >= LEAST_PEAK:
-            own = np.where(regions_touching(moving, inside), logits, np.float32(-MAX_LOGIT))
-            regions.append(Region(inside, own, grows))
+        own = np.where(regions_touching(moving, inside), logits, np.float32(-MAX_LOGIT))
+        regions.append(Region(inside, own, grows))
     return regions, moving
 
 

@@ -25,6 +25,7 @@ class Role:
     clock: Array  # [T]: advances only while it is active
     travels: bool = False
     gestures: bool = False
+    tempo: float = 1  # how fast its limbs go, as across a long gap in time
 
     def place(self, local: Array) -> Array:
         """A pose [3, 3] or [T, 3, 3] in its own axes, in heights, to the world's."""
@@ -39,7 +40,7 @@ class Role:
         """[T] angles that move the tip of a lever (in heights) by a visible amount a frame."""
         step = min(log_uniform(rng, 0.7, 12) / (lever * self.height_px), 0.35)
         rate = rng.uniform(0.1, 0.25) * rng.choice([-1, 1])
-        return min(step / abs(rate), 1.2) * np.sin(rate * (self.clock - 1))
+        return min(step / abs(rate), 1.2) * np.sin(rate * self.tempo * (self.clock - 1))
 
 
 def cut_out(rng: Generator, role: Role, textures: list[Array], aspect: float) -> list[Card]:
@@ -64,12 +65,13 @@ def cut_out(rng: Generator, role: Role, textures: list[Array], aspect: float) ->
 def subject(rng: Generator, props: Props, role: Role, vehicle: bool) -> list[Card] | None:
     """A real cut-out. While it travels it may also play its own footage."""
     alive = role.travels and not vehicle and rng.random() < 0.6
-    textures = props.subject(rng, int(role.clock[-1]) + 1 if alive else 1, vehicle)
+    shown = (role.clock * min(role.tempo, 4)).astype(int)
+    textures = props.subject(rng, int(shown[-1]) + 1 if alive else 1, vehicle)
     if textures is None:
         return None
     aspect = textures[0].shape[1] / textures[0].shape[0]
     if alive:
-        return cut_out(rng, role, [textures[int(tick)] for tick in role.clock], aspect)
+        return cut_out(rng, role, [textures[frame] for frame in shown], aspect)
     if rng.random() < (0.6 if role.gestures else 0.1):
         at_rest = Role(role.feet, role.turns, role.height, role.height_px, role.clock)
         return cut_out(rng, at_rest, textures, aspect) + arm(rng, props, role, textures[0])
@@ -98,7 +100,7 @@ def figure(
     paints: list[Array],
     root: tuple[float, float, float] = (0, -0.5, 0),
 ) -> list[Card]:
-    stride = np.sin(role.clock * rng.uniform(0.1, 0.35) + rng.uniform(0, 6.3))
+    stride = np.sin(role.clock * role.tempo * rng.uniform(0.1, 0.35) + rng.uniform(0, 6.3))
     waving = rng.integers(len(bones) > 2, len(bones)) if role.gestures else -1
     outline = props.limb(rng)
     angles, worn = [], []

@@ -13,11 +13,11 @@ from morse_cli.rendering.props import Props, log_uniform, smooth_noise
 def moving_light(rng: Generator, pictures: list[Array], ticks: Sequence[int]) -> list[Array]:
     """The shade of leaves or of a cloud, or a beam, that sweeps or sways over part of the scene."""
     size_hw = pictures[0].shape[:2]
-    blots = smooth_noise(rng, size_hw, int(log_uniform(rng, 5, 60))) - rng.uniform(-0.3, 0.7)
+    blots = smooth_noise(rng, size_hw, int(log_uniform(rng, 7, 70))) - rng.uniform(-0.3, 0.7)
     blots = (0.5 + blots * log_uniform(rng, 0.7, 6)).clip(0, 1)
     rows = np.linspace(-1, 1, size_hw[0], dtype=np.float32)[:, None]
     area = smooth_noise(rng, size_hw, 3) + rng.uniform(0, 2.5) * rows + rng.normal(0, 0.4)
-    if rng.random() < 0.4:  # through a window, or past a wall
+    if rng.random() < 0.5:  # through a window, or past a wall
         columns = np.linspace(-1, 1, size_hw[1], dtype=np.float32) * rng.choice([-1, 1])
         walls = (
             rows - rng.uniform(-0.3, 0.6),

@@ -20,6 +20,7 @@ from morse_cli.rendering.scenes import SceneBuilder
 class TrapBuilder(SceneBuilder):
     creeps: bool = False  # whatever travels does so by a fraction of a pixel a frame
     orbits: bool = False
+    tempo: float = 1  # see `Role`
 
     def orbit_scene(self) -> Scene:
         """Round a large subject, which stays in view while the world sweeps by, as if it ran."""
@@ -74,7 +75,8 @@ class TrapBuilder(SceneBuilder):
         rng = self.rng
         picture = self.props.backdrop(rng, self.size_hw)[0]
         if rng.random() < 0.55:
-            picture = self._bare(self.props.surface(rng, 256) if rng.random() < 0.5 else picture)
+            picture = self.props.surface(rng, 256) if rng.random() < 0.5 else picture
+            picture = bare(rng, enlarge(picture, self.size_hw))
         relief = self._hang(picture)
         self.gesturing, self.restlessness = 0.1, 0.02
         for _ in range(rng.choice([1, 1, 2])):
@@ -132,13 +134,28 @@ class TrapBuilder(SceneBuilder):
             )
             face = with_alpha(self.props.surface(rng, 96))
             self.cards.append(Card([face], np.tile(pose, (self.count, 1, 1))))
-        return super().street_scene()
+        scene = super().street_scene()
+        if rng.random() < 0.5:  # under a clear sky, most of the picture shows no travel at all
+            sky = next(
+                c for c in scene.cards if c.relief is not None and c.label == Label.BACKGROUND
+            )
+            paint, horizon = sky.texture(0), int(rng.uniform(0.6, 0.85) * len(sky.texture(0)))
+            paint[:horizon, :, :3] = bare(rng, paint[:horizon, :, :3], 0.1)
+        return scene
+
+    def _role(self, feet: Array, height_px: float, lively: bool = True) -> actors.Role:
+        return replace(super()._role(feet, height_px, lively), tempo=self.tempo)
+
+    def _add(self, role: actors.Role, grounded: bool = False, vehicle: bool = False) -> None:
+        # A person this large and this slow would only be swaying.
+        large = self.creeps and role.travels and role.height_px > 0.5 * self.size_hw[0]
+        super()._add(role, grounded, vehicle or large)
 
     def _travelling(self, role: actors.Role, slowest_px: float) -> actors.Role:
         if not self.creeps:
             return super()._travelling(role, slowest_px)
         heading = self.rng.normal(0, (1, 0.3, 0))
-        step = heading / np.linalg.norm(heading) * log_uniform(self.rng, 0.16, 0.7)
+        step = heading / np.linalg.norm(heading) * log_uniform(self.rng, 0.16, 0.9)
         path = self.ticks * step * role.feet[0, 2] / self.focal_px
         return replace(role, feet=role.feet + path)
 
@@ -160,13 +177,6 @@ class TrapBuilder(SceneBuilder):
         self.cards.append(sets.photograph(picture, relief, pose, self.count))
         return relief
 
-    def _bare(self, picture: Array) -> Array:
-        rng, picture = self.rng, enlarge(picture, self.size_hw)
-        tone = rng.uniform(60, 210) + rng.normal(0, 5, 3)
-        paint = tone + log_uniform(rng, 0.02, 0.25) * (picture - picture.mean((0, 1)))
-        paint += 8 * smooth_noise(rng, self.size_hw, 3)[..., None]
-        return paint.clip(0, 255).astype(np.uint8)
-
     def _stand(self, role: actors.Role, vehicle: bool) -> None:
         """With a shadow that falls behind it, as it does when seen from above."""
         first = len(self.cards)
@@ -177,6 +187,14 @@ class TrapBuilder(SceneBuilder):
             poses = body.poses.copy()
             poses[:, 0] += role.height * np.array([*self.rng.normal(0, 0.15, 2), 0.02])
             self.cards.append(replace(shade, poses=poses, label=Label.STILL_OBJECT))
+
+
+def bare(rng: Generator, picture: Array, most_contrast: float = 0.25) -> Array:
+    """With next to nothing left to follow, as on asphalt or in the sky."""
+    tone = rng.uniform(60, 210) + rng.normal(0, 5, 3)
+    paint = tone + log_uniform(rng, 0.02, most_contrast) * (picture - picture.mean((0, 1)))
+    paint += 8 * smooth_noise(rng, picture.shape[:2], 3)[..., None]
+    return paint.clip(0, 255).astype(np.uint8)
 
 
 class Ripples(Sequence[Array]):

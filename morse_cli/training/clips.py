@@ -16,7 +16,7 @@ from morse_cli.rendering.cards import Label, Scene
 from morse_cli.rendering.conditions import bonnet, logo, moving_light, poor_sight, upset
 from morse_cli.rendering.lens import Lens, expose
 from morse_cli.rendering.props import Props, log_uniform, smooth_noise
-from morse_cli.rendering.traps import TrapBuilder
+from morse_cli.rendering.traps import TrapBuilder, bare
 from morse_cli.training.footage import Footage, Video, difference, pick, recolour
 from morse_cli.training.labelled import NEAR, LabelledClip, Ticks, subtracted
 from morse_cli.training.recipe import SCENES, TRAPS
@@ -77,10 +77,12 @@ class ClipSampler:
             motion |= {"pace": pace, "leap": log_uniform(rng, 0.5, 3), "freedom": pace**0.5}
         elif speed < 0.34:
             ticks, motion["leap"] = self._ticks(0.5), log_uniform(rng, 2, 30)
-        elif speed < (0.65 if kind == "big" else 0.44):
+        elif speed < (0.65 if kind == "big" else 0.42):
             motion["creeps"] = True
         elif speed < 0.58:
             motion["leap"] = log_uniform(rng, 0.2, 0.7)
+        if ticks == NEAR:
+            motion["tempo"] = np.clip(motion.get("pace", 1) * motion.get("leap", 1), 1, 12)
         if kind == "street":
             motion["freedom"] *= 1.7
         if rng.random() < (0.2 if kind in ("orbit", "rows") else 0.45):
@@ -99,33 +101,52 @@ class ClipSampler:
     def _light(self) -> LabelledClip:
         """A fixed camera on a real scene, over which `shoot` will sweep some light."""
         rng, ticks = self.rng, self._ticks()
-        plates = self.footage.backdrop(rng, self.size_hw)[:1] * (2 * ticks[-1] + 1)
+        plate = self.footage.backdrop(rng, self.size_hw)[0]
+        if rng.random() < 0.4:  # where the light is all the pattern that there is
+            horizon = int(rng.uniform(0.3, 0.7) * len(plate))
+            plate[horizon:] = bare(rng, plate[horizon:])
+        plates = [plate] * (2 * ticks[-1] + 1)
         if rng.random() < 0.7:
-            return _alike(ticks, list(plates[: len(ticks)]), np.zeros(self.size_hw, np.uint8))
+            return _alike(ticks, plates[: len(ticks)], np.zeros(self.size_hw, np.uint8))
         builder = TrapBuilder(rng, self.footage, self.size_hw, len(plates), 1)
-        return _film(builder.over_plates(list(plates)), ticks)
+        return _film(builder.over_plates(plates), ticks)
 
     def _sway(self) -> LabelledClip:
         """Nobody stands perfectly still, and that does not make their whole body a mover."""
-        rng, ticks = self.rng, self._ticks()
-        builder = TrapBuilder(rng, self.footage, self.size_hw, 2 * ticks[-1] + 1, 1, 0.06)
-        swing = np.sin(builder.ticks * rng.uniform(0.15, 0.5) + rng.uniform(0, 7))
-        reach_px = rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.15, 0.5)
-        return self._drifting(builder.gesture_scene(), ticks, swing * reach_px)
+        builder, ticks = self._among_people(1)
+        return self._drifting(builder.gesture_scene(), ticks, self._swaying(builder, 0.3))
+
+    def _posed(self) -> LabelledClip:
+        """Nor while the camera goes round them."""
+        builder, ticks = self._among_people(0.8 * (self.rng.random() < 0.2))
+        scene = builder.orbit_scene()
+        return self._drifting(scene, ticks, self._swaying(builder, 0.6))
 
     def _lean(self) -> LabelledClip:
         """Nor does shifting their weight while they wave: the arm is what moves."""
-        rng, ticks = self.rng, self._ticks()
+        rng, speed_px = self.rng, self.rng.uniform(0.1, 1.1)
         for _ in range(6):  # with no part that plainly moves, the drift would be the motion
-            builder = TrapBuilder(rng, self.footage, self.size_hw, 2 * ticks[-1] + 1, 1)
+            builder, ticks = self._among_people(1)
             scene = builder.waving_scene()
-            labels = raster.label(scene, raster.draw(scene, ticks[-1]), ticks[-1] + 1, 1.5)
+            source = raster.draw(scene, ticks[-1])
+            labels = raster.label(scene, source, ticks[-1] + 1, 0.5 + 1.5 * speed_px)
             if 0.004 < (labels == Label.MOVING).mean() < 0.15:
                 break
-        step_px = np.array([rng.choice([-1, 1]), rng.normal(0, 0.3), 0]) * rng.uniform(0.1, 1.2)
+        step_px = np.array([rng.choice([-1, 1]), rng.normal(0, 0.3), 0]) * speed_px
         time = builder.ticks - ticks[-1]
         path_px = (time + rng.normal(0, 0.04) * time**2) * step_px
         return self._drifting(scene, ticks, path_px)
+
+    def _among_people(self, liveliness: float) -> tuple[TrapBuilder, Ticks]:
+        ticks, props = self._ticks(), self.footage.of_people()
+        return TrapBuilder(
+            self.rng, props, self.size_hw, 2 * ticks[-1] + 1, liveliness, 0.06
+        ), ticks
+
+    def _swaying(self, builder: TrapBuilder, fastest_px: float) -> Array:
+        rng, rate = self.rng, log_uniform(self.rng, 0.1, 0.5)
+        reach_px = rng.normal(0, (1, 0.5, 0)) * log_uniform(rng, 0.05, fastest_px) / rate
+        return np.sin(builder.ticks * rate + rng.uniform(0, 7)) * reach_px
 
     def _drifting(self, scene: Scene, ticks: Ticks, path_px: Array) -> LabelledClip:
         lean, cards = np.array([1, 0, -self.rng.random()]), []  # the feet move less than the head

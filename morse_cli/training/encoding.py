@@ -1,4 +1,4 @@
-"""A sample as the trunk meets it. With `--start` this part is frozen, and is worked out once."""
+"""A sample as the trunk meets it. Where this part is frozen, it is worked out only once."""
 
 from typing import NamedTuple
 

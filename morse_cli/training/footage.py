@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -101,6 +102,7 @@ class Footage(Props):
             if len(video.masks) != len(video.pictures):
                 raise MorseError(f"{root}: {video.name} needs a mask a frame in {video.name}/")
         self.vehicles = [video for video in self.moving if video.name in recipe.vehicles]
+        self.people = [video for video in self.moving if video.name in recipe.people]
         wild = read("wild", STILLS_EVERY) + read("extra", STILLS_EVERY)
         self.watched = [
             video.against_background() for video in wild if video.name in recipe.fixed_cameras
@@ -112,6 +114,13 @@ class Footage(Props):
         self.varied = self.varied or self.moving
         if recipe.mix.get("watched") and not self.watched:
             raise MorseError(f"{root}: has none of the recipe's fixed_cameras in wild")
+
+    def of_people(self) -> Footage:
+        """With no other subjects, so that no vehicle is taught to sway."""
+        own = copy(self)
+        own.moving = self.people or self.moving
+        own.scenery = [video for video in self.scenery if not video.masks] + own.moving
+        return own
 
     def surface(self, rng: Generator, side: int) -> Array:
         if rng.random() < 0.25:

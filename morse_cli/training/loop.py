@@ -21,8 +21,9 @@ from morse_cli.model.device import choose_device
 from morse_cli.storage.staging import Staging, check_writable
 from morse_cli.tensors import merged, rows_of, stack, tree_leaves, tree_map
 from morse_cli.training.footage import Footage
+from morse_cli.training.mirror import mirrored
 from morse_cli.training.recipe import Recipe
-from morse_cli.training.samples import Samples
+from morse_cli.training.samples import Sample, Samples
 from morse_cli.training.trainer import Batch, Trainer
 
 SAVE_SECONDS = 60
@@ -53,7 +54,8 @@ class Replay:
     def draw(self, latest_chunk: int) -> Batch:
         held = min(latest_chunk + 1, self.chunks) * self.recipe.fresh
         rows = torch.randint(held, (self.recipe.batch,), device=self.device)
-        return rows_of(merged(self.store), rows)
+        batch = rows_of(merged(self.store), rows)
+        return mirrored(batch) if isinstance(batch, Sample) and torch.rand(()) < 0.5 else batch
 
 
 def _room_for(count: int, device: torch.device, like: Tensor) -> Tensor:
@@ -133,7 +135,6 @@ def train(
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     leads = not dist.is_initialized() or dist.get_rank() == 0
     cv2.setNumThreads(0)  # OpenCV's pool does not survive the loader's fork
-    torch.backends.cudnn.benchmark = True
 
     check_writable(out)
     if workers is None:

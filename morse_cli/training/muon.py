@@ -3,6 +3,7 @@
 PyTorch's takes no kernels, and always works in bf16, which on most processors halves our speed.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -20,22 +21,34 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in (weight for weight in group["params"] if weight.grad is not None):
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            momentum.lerp_(weight.grad, 1 - MOMENTUM)
-            matrix = weight.grad.lerp(momentum, MOMENTUM).flatten(1).to(self.precision)
+        rate, by_shape = group["lr"], defaultdict(list)
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        slopes, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+        torch._foreach_lerp_(momenta, slopes, 1 - MOMENTUM)
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        # Like shapes go together, since a GPU takes longer to start these products than to do them.
+        for pair in zip(weights, torch._foreach_lerp(slopes, momenta, MOMENTUM), strict=True):
+            by_shape[pair[0].shape].append(pair)
+        for pairs in by_shape.values():
+            alike, steps = zip(*pairs, strict=True)
+            stacked = torch.stack(steps)
+            matrices = orthogonalised(stacked.flatten(2).to(self.precision))
             # Scaled to the size of AdamW's update, so that one learning rate serves both.
-            rate = group["lr"] * 0.2 * max(matrix.shape) ** 0.5
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(orthogonalised(matrix).reshape(weight.shape), alpha=rate)
+            size = rate * 0.2 * max(matrices.shape[1:]) ** 0.5
+            for weight, step in zip(alike, matrices.reshape(stacked.shape), strict=True):
+                weight.sub_(step, alpha=size)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """With every singular value brought near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    (a, b, c), x = NEWTON_SCHULZ, matrix / matrix.norm().clamp_min(1e-7)
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """[N, a, b], with every singular value brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    norms = torch.linalg.matrix_norm(matrices, keepdim=True).clamp_min(1e-7)
+    (a, b, c), x = NEWTON_SCHULZ, matrices / norms
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

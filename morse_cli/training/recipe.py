@@ -9,7 +9,8 @@ from morse_cli.model.config import CONFIGS, ModelConfig
 
 TRAPS = ("planes", "orbit", "rows")  # in which things seem to move far more often than they do
 SCENES = ("photo", "crowd", "gesture", "walk", "world", "street", "big", "water", *TRAPS)
-FILMED = ("light", "sway", "lean", "wobble", "moving", "varied", "watched", "static", "pasted")
+PEOPLE = ("sway", "posed", "lean")
+FILMED = ("light", *PEOPLE, "wobble", "moving", "varied", "watched", "static", "pasted")
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,10 @@ class Recipe:
     queries: int
     mix: dict[str, float]  # the share of each kind of sample
     start: str | None = None  # weights to tune; without them, training begins from nothing
+    freeze_encoders: bool | None = None  # of those weights; by default only on a CPU
     held_out: list[str] = field(default_factory=list)  # clips, by stem, never to train on
     vehicles: list[str] = field(default_factory=list)  # clips whose subjects are cast as traffic
+    people: list[str] = field(default_factory=list)  # and as those who stand and sway
     fixed_cameras: list[str] = field(default_factory=list)  # wild clips to label by subtraction
 
     def __post_init__(self) -> None:

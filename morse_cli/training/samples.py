@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from morse_cli.frames import Array
+from morse_cli.frames import Array, connected_regions
 from morse_cli.geometry.matches import NEAR_GAPS, Inputs, can_propagate, inputs_of, key_frame_inputs
 from morse_cli.model.network import POSE_NUMBERS
 from morse_cli.rendering.cards import Label
@@ -18,17 +18,28 @@ from morse_cli.training.footage import Footage
 from morse_cli.training.recipe import Recipe
 
 TARGETS = 2 * NEAR_GAPS + 2
+MOVERS = 12
+# What a pixel of each `Label` adds to its cell, without a far frame and with one.
+_COUNTS = np.array([[0, 0, 1, -4, -4], [0, 0, 1, -4, 1]], np.int8)
 
 
 class Answers(NamedTuple):
-    labels: Tensor  # [TARGETS, H, W] uint8
+    """Labels are int8: how many of a cell's four pixels move, or -1 if any has no label.
+
+    Their first dimension is whether the trunk sees a far frame, and so can tell what creeps.
+    """
+
+    cells: Tensor  # [2, TARGETS, h, w]
+    queried: Tensor  # [2, TARGETS, Q]: likewise, as if each query were a cell
+    movers: Tensor  # [h, w] uint8: a number for each of the largest, from 1
+    exact: Tensor  # []: False where labels leave out some of what moves
     queries: Tensor  # [Q] pixel numbers
     pose: Tensor  # [7]; zero where unknown
 
     @property
     def where(self) -> Tensor:
         """The queries as (x, y), from -1 to 1."""
-        height, width = self.labels.shape[-2:]
+        height, width = (2 * side for side in self.movers.shape[-2:])
         x, y = (self.queries % width + 0.5) / width, (self.queries // width + 0.5) / height
         return 2 * torch.stack([x, y], -1) - 1
 
@@ -60,17 +71,28 @@ class Samples(Dataset[Sample]):
         place = int(rng.integers(2 * NEAR_GAPS + 2))
         if place < 2 * NEAR_GAPS and can_propagate(targets[place].flow):
             key, route = targets[place].gaps, [targets[place].flow]
-        pose = torch.zeros(POSE_NUMBERS) if clip.pose is None else torch.from_numpy(clip.pose)
+        pose = np.zeros(POSE_NUMBERS, np.float32) if clip.pose is None else clip.pose
+        queries = sample_queries(rng, labels[1], recipe.queries)
         return Sample(
             torch.from_numpy(np.stack([clip.pictures[clip.ticks.index(t)] for t in (0, key)])),
             key_frame_inputs(route, size_hw),
             inputs_of(targets + targets[-1:] * missing, range(len(targets))),
-            Answers(
-                torch.from_numpy(np.stack(labels + labels[-1:] * missing)),
-                torch.from_numpy(sample_queries(rng, labels[1], recipe.queries)),
-                pose,
-            ),
+            answers_of(np.stack(labels + labels[-1:] * missing), not clip.subjects, queries, pose),
         )
+
+
+def answers_of(labels: Array, exact: bool, queries: Array, pose: Array) -> Answers:
+    """From [TARGETS, H, W] `Label`s."""
+    counts = _COUNTS.take(labels, 1)
+    rows = counts[..., ::2, :] + counts[..., 1::2, :]
+    cells = np.maximum(rows[..., ::2] + rows[..., 1::2], -1)
+    queried = np.maximum(4 * counts.reshape(2, TARGETS, -1)[..., queries], -1)
+    regions, areas = connected_regions(cells[1].max(0) > 0)
+    largest, numbers = 1 + np.argsort(-areas[1:])[:MOVERS], np.zeros(len(areas), np.uint8)
+    numbers[largest] = 1 + np.arange(len(largest))
+    return Answers._make(
+        map(torch.tensor, (cells, queried, numbers[regions], exact, queries, pose))
+    )
 
 
 def sample_queries(rng: Generator, labels: Array, count: int) -> Array:

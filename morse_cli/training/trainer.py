@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -49,13 +49,16 @@ class Trainer:
 
     def __init__(self, recipe: Recipe, device: torch.device, backbone: Path | None) -> None:
         torch.manual_seed(recipe.seed)
+        frozen = device.type == "cpu" if recipe.freeze_encoders is None else recipe.freeze_encoders
+        recipe = replace(recipe, freeze_encoders=frozen and bool(recipe.start))
         self.recipe, self.device, self.step = recipe, device, 0
         self.model = checkpoint.build(recipe.model, backbone).to(device)
         self.parent = None
         if recipe.start:
             checkpoint.adopt(self.model, Path(recipe.start), backbone)
-            freeze_encoders(self.model)
             self.parent = sha256(Path(recipe.start).read_bytes()).hexdigest()
+        if recipe.freeze_encoders:
+            freeze_encoders(self.model)
         self.model.in_fastest_layout()
         self.average = deepcopy(self.model)
         self.trained = [p for p in self.model.parameters() if p.requires_grad]
@@ -83,7 +86,9 @@ class Trainer:
 
     def prepare(self, samples: Sample) -> Batch:
         """What is kept for replay: as far on as no step will change it."""
-        return _cast(self._encoded(self.model, samples), torch.half) if self.parent else samples
+        if self.recipe.freeze_encoders:
+            return _cast(self._encoded(self.model, samples), torch.half)
+        return samples
 
     @torch.no_grad()
     def _encoded(self, model: Morse, samples: Sample) -> Encoded:
