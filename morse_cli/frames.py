@@ -5,6 +5,7 @@ N pictures or pairs in a batch; Q queries; C channels. Sizes are (height, width)
 Times are exact fractions of a second on the source's own clock.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -56,13 +57,43 @@ class Mask:
         return enlarge(self.logits, self.stamp.size_hw) > self.cutoff
 
     @property
+    def alpha(self) -> Array:
+        """[H, W] uint8: `moving` as 0 and 255, but for the pixels that its outline cuts."""
+        if self.logits.max() <= self.cutoff:
+            return np.zeros(self.stamp.size_hw, np.uint8)
+        return coverage(enlarge(self.logits - np.float32(self.cutoff), self.stamp.size_hw))
+
+    @property
     def probability(self) -> Array:
         """[H, W] float32 from 0 to 1."""
         return 1 / (1 + cv2.exp(enlarge(-self.logits, self.stamp.size_hw)))
 
 
+@dataclass(frozen=True)
+class Watch:
+    """The needs of a reader who asks only when things move."""
+
+    moves: Callable[[Array], bool]  # of the cells that are marked
+    shortest: Fraction  # seconds of motion that must not be missed
+
+
 def enlarge(picture: Array, size_hw: Size) -> Array:
     return cv2.resize(picture, size_hw[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def coverage(field: Array) -> Array:
+    """uint8: how much of each pixel lies where a smooth field is above zero."""
+    alpha = (field > 0).view(np.uint8) * np.uint8(255)
+    outline = cv2.morphologyEx(alpha, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    (y, x), (last_y, last_x) = (
+        np.divmod(np.flatnonzero(outline.view(bool)), field.shape[1]),
+        np.subtract(field.shape, 1),
+    )
+    across = field[y, np.minimum(x + 1, last_x)] - field[y, np.maximum(x - 1, 0)]
+    down = field[np.minimum(y + 1, last_y), x] - field[np.maximum(y - 1, 0), x]
+    depth_px = 2 * field[y, x] / (np.hypot(across, down) + 1e-6)
+    alpha[y, x] = np.ceil(127 + 255 * depth_px).clip(0, 255)
+    return alpha
 
 
 def resize(picture: Array, size_hw: Size) -> Array:

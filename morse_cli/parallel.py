@@ -56,3 +56,13 @@ def read_ahead[Item](items: Iterable[Item], depth: int) -> Generator[Item]:
         while (item := pending.popleft().result()) is not None:
             pending.append(executor.submit(next, source, None))
             yield item
+
+
+def delayed[Item](items: Iterable[Item], count: int) -> Iterator[Item]:
+    """Each item, once `count` more have been taken."""
+    waiting: deque[Item] = deque()
+    for item in items:
+        waiting.append(item)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    yield from waiting

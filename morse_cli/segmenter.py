@@ -15,7 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from morse_cli.errors import MorseError, MorseWarning, OptionError
-from morse_cli.frames import Array, Frame, Mask, Size, Stamp, resize
+from morse_cli.frames import Array, Frame, Mask, Size, Stamp, Watch, resize
 from morse_cli.geometry.flow import View, match
 from morse_cli.geometry.matches import lone_inputs
 from morse_cli.inference.pipeline import find_regions, surroundings
@@ -82,8 +82,13 @@ class Segmenter:
             warnings.warn(note, MorseWarning, stacklevel=2)
         clip.raise_if_damaged()
 
-    def masks(self, clip: Clip, seen: Callable[[Frame], object] | None = None) -> Iterator[Mask]:
-        """For the package's own commands. `seen` is given each frame, small, before its mask."""
+    def masks(
+        self, clip: Clip, seen: Callable[[Frame], object] | None = None, watch: Watch | None = None
+    ) -> Iterator[Mask]:
+        """For the package's own commands. `seen` is given each frame, small, before its mask.
+
+        With a `watch`, most masks only repeat the one before.
+        """
         settings = self.settings
         if settings.step:
             settings.check_reach(round(abs(settings.step.in_seconds(clip.rate)) * clip.rate))
@@ -107,7 +112,7 @@ class Segmenter:
             raise MorseError(f"{clip.path}: has {has}{within}, and motion takes two")
         masks = by_shape(
             _shown(chain(opening, frames), clip, seen),
-            lambda run: find_regions(run, clip, self._predictor, settings),
+            lambda run: find_regions(run, clip, self._predictor, settings, watch),
         )
         return grow(masks, clip.frames(_SQUARE), self._sam) if self._sam else masks
 

@@ -39,7 +39,7 @@ class RedMeansMoving:
 
     device = "cpu"
 
-    def masks(self, clip, seen=lambda frame: None):
+    def masks(self, clip, seen=lambda frame: None, watch=None):
         for frame in clip.frames():
             seen(frame)
             yield Mask(frame.stamp, redness(frame.rgb).clip(-10, 10))

@@ -118,7 +118,7 @@ def test_an_earlier_format_opens_whole_and_gives_like_logits(version, monkeypatc
     assert guarded.max() == pytest.approx(found.max() - MARGIN, abs=1e-3)
     assert np.abs(found - OFFSET - released[str(version)]).mean() < 0.3 * found.std()
     if version == 3:
-        monkeypatch.setattr("morse_cli.inference.window.can_skip", lambda *_: False)
+        monkeypatch.setattr("morse_cli.inference.pipeline.CARRY_GAPS", 1)
         found = list(segmenter.segment(frames))[2].logits
         assert np.corrcoef(found.ravel(), released["window"].ravel())[0, 1] > 0.9
 

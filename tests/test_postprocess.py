@@ -8,13 +8,13 @@ from media import scenery, slide
 
 from morse_cli.frames import Stamp, connected_regions
 from morse_cli.geometry.flow import View, match
-from morse_cli.inference.postprocess import FrameLogits, can_skip, hysteresis, smooth
+from morse_cli.inference.postprocess import FrameLogits, hysteresis, smooth
 from morse_cli.inference.repeats import UniqueFrame
 
 FRAMES, SPEED_CELLS = 7, 2
 
 
-def smoothed(logits, skipped=()):
+def smoothed(logits):
     """The picture slides to the right, at `SPEED_CELLS` a frame."""
     pictures = [slide(scenery(0, (96, 160)), 2 * SPEED_CELLS * n) for n in range(FRAMES)]
     views = list(map(View.of, pictures))
@@ -24,7 +24,8 @@ def smoothed(logits, skipped=()):
         sides = {n - 1: steps[n - 1].reverse} if n else {}
         sides |= {n + 1: steps[n]} if n < FRAMES - 1 else {}
         frame = UniqueFrame(pictures[n], views[n], [Stamp(n, Fraction(n, 24), str(n), (96, 160))])
-        frames.append(FrameLogits(n, frame, np.dstack([own] * 2), sides, skipped=n in skipped))
+        lazily = {place: lambda pair=pair: pair for place, pair in sides.items()}
+        frames.append(FrameLogits(n, frame, np.dstack([own] * 3), lazily))
     return np.array([frame.logits[..., 0] for frame in smooth(frames)])
 
 
@@ -40,21 +41,6 @@ def test_a_frame_that_drops_out_is_filled_in_where_the_flow_leads():
     found = smoothed(blob([9, 9, 9, -3, 9, 9, 9])) > 0
     expected = blob([9] * FRAMES) > 0
     assert (found != expected).sum() < 0.05 * expected.sum()
-
-
-def test_skipped_frames_take_their_neighbours_logits_undiminished():
-    found, expected = smoothed(blob([2, -10] * 3 + [2]), skipped=(1, 3, 5)), blob([2] * FRAMES)
-    assert np.median(found[expected > 0]) == pytest.approx(2, abs=0.1)
-    assert ((found > -3) != (expected > 0)).sum() < 0.05 * (expected > 0).sum()
-
-
-@pytest.mark.parametrize("visitor", [False, True])
-def test_a_frame_is_not_skipped_if_it_alone_shows_something(visitor):
-    pictures = [slide(scenery(0, (96, 160)), 3 * n) for n in range(3)]
-    if visitor:
-        pictures[1][40:60, 70:90] = scenery(5, (20, 20))
-    behind, own, ahead = map(View.of, pictures)
-    assert can_skip(match(own, behind), match(own, ahead)) != visitor
 
 
 def test_a_flash_is_dropped():

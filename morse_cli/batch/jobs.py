@@ -183,8 +183,8 @@ class OverlayJob(Job):
             if not progress.frames:
                 raise MorseError(f"{clip.path}: has no frames between --start and --end")
 
-        def finish(make: Callable[[Any, Matte], Array], source: Array | Mask) -> Array:
-            return polarised(make(source, matte), matte)
+        def finish(make: Callable[[Any, Matte, bool], Array], source: Array | Mask) -> Array:
+            return polarised(make(source, matte, self.paint.style == Style.CUTOUT), matte)
 
         if self.saved_masks is None:
             masks = progress.counted(model().masks(clip, progress.count_read))
@@ -235,7 +235,7 @@ class EventsJob(Job):
 
     def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> Findings:
         detector, seen = Detector(clip, self.rules), deque[Frame]()
-        for mask in progress.counted(model().masks(clip, seen.append)):
+        for mask in progress.counted(model().masks(clip, seen.append, detector.watch)):
             frame = seen.popleft()
             if burst := detector.add(mask):
                 burst.thumbnail = _thumbnail(frame, mask)

@@ -10,7 +10,7 @@ import numpy as np
 
 from morse_cli.errors import OptionError
 from morse_cli.events.rules import Rules
-from morse_cli.frames import Array, Mask, Size
+from morse_cli.frames import Array, Mask, Size, Watch
 from morse_cli.video.clip import Clip
 
 TIMELINE_BINS = 400
@@ -58,18 +58,31 @@ class Detector:
         self.numbers, self.seconds, self.shares = array("q"), array("d"), array("d")
         self.bursts: list[Burst] = []
 
+    @property
+    def watch(self) -> Watch:
+        def moves(marked: Array) -> bool:
+            return self._enough(np.count_nonzero(self._within_roi(marked)) / marked.size)
+
+        return Watch(moves, self.rules.span("min_length").in_seconds(self.clip.rate))
+
+    def _enough(self, share: float) -> bool:
+        return share > 0 and share >= self.least
+
+    def _within_roi(self, marked: Array) -> Array:
+        if not self.polygons:
+            return marked.view(np.uint8)
+        if self.region is None or self.region.shape != marked.shape:
+            self.region = _filled(self.polygons, marked.shape)
+        return marked & self.region
+
     def add(self, mask: Mask) -> Burst | None:
         """Take the next frame. If that is the peak of its burst so far, give the burst."""
-        cells = (mask.logits > mask.cutoff).view(np.uint8)
-        if self.polygons:
-            if self.region is None or self.region.shape != cells.shape:
-                self.region = _filled(self.polygons, cells.shape)
-            cells = cells & self.region
+        cells = self._within_roi(mask.logits > mask.cutoff)
         share, now = np.count_nonzero(cells) / cells.size, len(self.shares)
         self.numbers.append(mask.stamp.index)
         self.seconds.append(float(mask.stamp.time - self.clip.origin))
         self.shares.append(share)
-        if not share or share < self.least:
+        if not self._enough(share):
             return None
         if not self.bursts or self.seconds[now] - self._end_of(self.bursts[-1].last) > LULL_SECONDS:
             self.bursts.append(Burst(now, now, now))

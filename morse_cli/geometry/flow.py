@@ -15,6 +15,7 @@ from morse_cli.geometry.warping import lands_inside, warp
 from morse_cli.parallel import once
 
 CODEC_LEVELS = 6
+CUT_SHARE = 0.15  # of cells; a cut changes more
 WELL_TRACKED = 0.8  # the share of cells below which keypoints are asked for help
 
 
@@ -64,6 +65,9 @@ class View:
         gain = np.median((self.grey[::4, ::4] + 1.0) / (other.grey[::4, ::4] + 1.0))
         return float(np.clip(gain, 0.5, 2))
 
+    def changed_share(self, other: View) -> float:
+        return np.count_nonzero(cv2.absdiff(self.grey, other.grey) > 8) / self.grey.size
+
     def same_as(self, other: View, levels: int = CODEC_LEVELS) -> bool:
         """True if no cell differs by more than compression does."""
         return cv2.norm(self.colours, other.colours, cv2.NORM_INF) <= levels
@@ -109,10 +113,15 @@ class FlowPair:
 
     @property
     @cached
+    def mismatch(self) -> Array:
+        """[h, w] uint8: the photometric error."""
+        return cv2.absdiff(warp(self.target.grey, self.forward), self.source.grey)
+
+    @property
+    @cached
     def uncertainty(self) -> Array:
         """[h, w]: the forward-backward and photometric errors together. Past 1 is suspect."""
-        mismatch = cv2.absdiff(warp(self.target.grey, self.forward), self.source.grey)
-        return np.sqrt(self.fb_error**2 + (mismatch * np.float32(1 / 12)) ** 2)
+        return np.sqrt(self.fb_error**2 + (self.mismatch * np.float32(1 / 12)) ** 2)
 
     @property
     @cached
@@ -121,14 +130,9 @@ class FlowPair:
 
     @property
     @cached
-    def changed_share(self) -> float:
-        return float((cv2.absdiff(self.source.grey, self.target.grey) > 8).mean())
-
-    @property
-    @cached
     def is_cut(self) -> bool:
         """True at a cut or a whip pan: the picture changed and next to nothing can be tracked."""
-        if self.changed_share < 0.15:
+        if self.source.changed_share(self.target) < CUT_SHARE:
             return False
         shared = lands_inside(self.forward)
         if shared.mean() < 0.25:

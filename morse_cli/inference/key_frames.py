@@ -1,13 +1,13 @@
 """Choosing key frames: the ViT runs on those, and frames that track well to one use its tokens."""
 
 from fractions import Fraction
-from functools import partial
+from itertools import pairwise
 
 from morse_cli.geometry.matches import can_propagate, key_frame_inputs
 from morse_cli.inference.predictor import KeyFrame, Source
 from morse_cli.inference.timeline import Route, Timeline
 
-PERIODS = (5, 10, 20)  # in gaps
+PERIODS = (4, 8, 16, 32)  # in gaps
 SECONDS_A_STEP = Fraction(11, 100)  # beyond this, on average, tokens are stale
 
 
@@ -27,22 +27,23 @@ class KeyFrames:
             self.keys.setdefault(route[-1], KeyFrame(held[route[-1]].rgb)),
             held[position].rgb,
         )
-        to_key = self.timeline.prepare(partial(key_frame_inputs, size_hw=rgb.shape[:2]), route)
+        steps = map(self.timeline.later, pairwise(route))
+        to_key = self.timeline.prepare(lambda *own: key_frame_inputs(own, rgb.shape[:2]), *steps)
         return Source(rgb, key, to_key.result)
 
     def _rank(self, position: int) -> int:
         """Highest for the roundest numbers, so that neighbours agree on one key."""
         stamps, gap = self.timeline.held[position].stamps, self.timeline.gap_frames
         numbers = (stamp.index // gap for stamp in stamps)
-        return max(2 * sum(n % period == 0 for period in PERIODS) + (n % 5 == 2) for n in numbers)
+        return max(sum(n % period == 0 for period in PERIODS) for n in numbers)
 
     def _within_reach(self, position: int, direction: int) -> list[Route]:
         held, routes, changed = self.timeline.held, list[Route](), 0.0
         for route in self.timeline.walk(position, direction, self.reach):
             if abs(held[route[-1]].time - held[position].time) > SECONDS_A_STEP * self.reach:
                 break
-            step = self.timeline.request(*route[-2:]).result()
-            changed += step.changed_share
+            step = self.timeline.later(route[-2:])()
+            changed += self.timeline.changed_share(*route[-2:])
             # The second half of the reach is for pictures that hardly change.
             if (len(routes) >= self.reach // 2 and changed > 0.4) or not can_propagate(step):
                 break

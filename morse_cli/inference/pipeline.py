@@ -12,21 +12,22 @@ import cv2
 import numpy as np
 import torch
 
-from morse_cli.frames import Frame, Mask
+from morse_cli.frames import Frame, Mask, Watch
 from morse_cli.geometry.matches import NEAR_GAPS
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
-from morse_cli.inference.postprocess import REACH, hysteresis, smooth
+from morse_cli.inference.postprocess import PASSES, FrameLogits, hysteresis, smooth
 from morse_cli.inference.predictor import Predictor
 from morse_cli.inference.repeats import PADDED_SECONDS, unique_frames
+from morse_cli.inference.sampling import CARRY_GAPS, Carrier, Holder, Sampler
 from morse_cli.inference.timeline import DEFAULT_GAP, Timeline
 from morse_cli.inference.union import Result, unite
 from morse_cli.inference.window import Window
-from morse_cli.parallel import CORES, ordered_map, pool, read_ahead
+from morse_cli.parallel import CORES, delayed, ordered_map, pool, read_ahead
 from morse_cli.profiling import timed_items
 from morse_cli.settings import Granularity, Settings
 from morse_cli.video.clip import Clip
 
-KEY_REACH, FAST_KEY_REACH = 5, 12  # gaps to either side of a key frame
+KEY_REACH, FAST_KEY_REACH = 8, 16  # gaps to either side of a key frame
 FAST_BATCH = 4  # on small frames, starting an operation costs more than running it
 GPU_BATCH = 16
 
@@ -57,6 +58,7 @@ def find_regions(
     clip: Clip,
     predictor: Predictor,
     settings: Settings,
+    watch: Watch | None = None,
 ) -> Iterator[Mask]:
     """`frames` are at the working size. Each that is in the clip's range gets a mask, in order.
 
@@ -77,16 +79,21 @@ def find_regions(
         if not clip.may_block:
             source = stack.enter_context(closing(read_ahead(source, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, clip.rate, matching)
-        keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
-        window = Window(timeline, keys, predictor, settings, clip.side_of)
-        pending = window.submit(network, batch, depth)
-        stream = ordered_map(call, pending, max(1, min(CORES // 2, 4)), ahead=batch * depth)
-        if settings.granularity != Granularity.PAIR:
+        sampler = _sampler(timeline, settings, watch)
+        holds = isinstance(sampler, Holder)
+        keys = KeyFrames(timeline, 0 if holds else _key_reach(settings, clip.rate))
+        window = Window(timeline, keys, sampler, predictor, settings, clip.side_of)
+        pending = window.submit(network, batch, batch * depth)
+        stream: Iterator[FrameLogits] = map(call, delayed(pending, batch * depth))
+        if settings.granularity != Granularity.PAIR and not holds:
             stream = smooth(stream)
         stream = (item for item in stream if any(map(clip.holds, item.frame.stamps)))
-        stream = ordered_map(
-            lambda item: replace(item, logits=hysteresis(item.logits)), stream, min(CORES, 4)
-        )
+        if isinstance(sampler, Holder):
+            stream = (replace(item, logits=sampler.outcome(item.logits)) for item in stream)
+        else:
+            stream = ordered_map(
+                lambda item: replace(item, logits=hysteresis(item.logits)), stream, min(CORES, 4)
+            )
         results: Iterable[Result]
         if settings.granularity == Granularity.UNION:
             results = unite(stream, predictor, network, max(1, batch // 4), settings.cutoff)
@@ -99,10 +106,21 @@ def find_regions(
             )
 
 
+def _sampler(timeline: Timeline, settings: Settings, watch: Watch | None) -> Sampler:
+    if watch and settings.granularity != Granularity.UNION and not settings.objects:
+        holder = Holder(timeline, watch, settings.cutoff)
+        if holder.widest > timeline.gap_frames:
+            return holder
+    widest = 1 if settings.granularity == Granularity.PAIR else CARRY_GAPS
+    return Carrier(timeline, widest, timeline.gap_frames)
+
+
 def surroundings(settings: Settings, rate: Fraction) -> Fraction:
     """The seconds to either side of a frame that have a say in its mask."""
     gap = abs((settings.step or DEFAULT_GAP).in_seconds(rate)) + 1 / rate
-    return (max(settings.target_count, NEAR_GAPS) + REACH + 1) * gap + 2 * PADDED_SECONDS
+    return (
+        max(settings.target_count, NEAR_GAPS) + PASSES + 1 + CARRY_GAPS
+    ) * gap + 2 * PADDED_SECONDS
 
 
 def _key_reach(settings: Settings, rate: Fraction) -> int:

@@ -79,7 +79,7 @@ class Batch:
         self.rows: dict[int, int] = {}  # each request's place in the download
 
     def add(self, source: Source, inputs: Callable[[], Inputs], targets: int = 1) -> Logits:
-        """For [h, w, 2] logits and seeds: the maximum over the inputs' first `targets`."""
+        """For `Morse.maximum` over the inputs' first `targets`."""
         number = len(self.requests)
         self.requests.append((self._features(source), inputs, targets))
         return lambda: self.download.result()[self.rows[number]]

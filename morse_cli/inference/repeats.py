@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain, pairwise
+from typing import Any
 
 import cv2
 
 from morse_cli.frames import Array, Frame, Stamp
-from morse_cli.geometry.flow import CODEC_LEVELS, FlowPair, View
+from morse_cli.geometry.flow import CODEC_LEVELS, View
 
 REPEAT_SECONDS = Fraction(21, 100)
 PADDED_SECONDS = Fraction(21, 20)  # where every picture is held about as long
@@ -21,7 +22,7 @@ class UniqueFrame:
     rgb: Array
     view: View
     stamps: list[Stamp]
-    to_next: FlowPair | None = field(default=None, repr=False)
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)  # of pairs with later frames
 
     @property
     def time(self) -> Fraction:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from fractions import Fraction
 from functools import partial
-from itertools import pairwise, starmap, zip_longest
+from itertools import pairwise, starmap, takewhile, zip_longest
 from math import ceil
+from operator import gt
+from typing import Any
 
-from morse_cli.geometry.flow import FlowPair, best_of, compose, match
+from morse_cli.geometry.change import unchanged
+from morse_cli.geometry.flow import CUT_SHARE, FlowPair, View, best_of, compose, match
 from morse_cli.geometry.matches import FAR_GAPS, NEAR_GAPS, far_pair
 from morse_cli.inference.repeats import UniqueFrame
 from morse_cli.parallel import once
@@ -30,7 +33,6 @@ class Timeline:
     ) -> None:
         self.source, self.gap, self.rate, self.pool = source, gap or DEFAULT_GAP, rate, pool
         self.held: dict[int, UniqueFrame] = {}
-        self.pairs: dict[tuple[int, int], Future[FlowPair]] = {}
         self.neighbours: dict[tuple[int, int], int | None] = {}
         self.read = 0
         self.gap_frames = max(1, ceil((abs(self.gap.in_seconds(rate)) - Fraction(1, 1000)) * rate))
@@ -55,7 +57,8 @@ class Timeline:
                     found = other
                     break
             self.neighbours[position, direction] = found
-        return self.neighbours[position, direction]
+        found = self.neighbours[position, direction]
+        return found if found in self.held else None
 
     def beyond(self, position: int, direction: int, steps: int) -> int:
         """That many gaps away, or as many as there are, whatever cuts lie between."""
@@ -64,26 +67,59 @@ class Timeline:
             position = (min if direction < 0 else max)(self.held) if other is None else other
         return position
 
-    def request(self, a: int, b: int) -> Future[FlowPair]:
-        early, late = sorted((a, b))
-        if (early, late) not in self.pairs:
-            between = [self.held[position] for position in range(early, late + 1)]
-            self.pairs[early, late] = self.pool.submit(_connect, between)
-        return self.pairs[early, late]
+    def later(self, step: Route) -> Callable[[], FlowPair]:
+        """One step's flow, which is worked out only if this is called, and on that thread."""
+        early, late = sorted(step)
+        between = [self.held[position] for position in range(early, late + 1)]
+        pair = partial(once, between[0].cache, (_connect, late), partial(_connect, between))
+        return pair if step[0] == early else lambda: pair().reverse
 
-    def steps_along(self, route: Route) -> list[FlowPair]:
-        pairs = ((self.request(a, b).result(), a < b) for a, b in pairwise(route))
-        return [pair if forward else pair.reverse for pair, forward in pairs]
+    def request(self, early: int, late: int) -> None:
+        self.pool.submit(self.later((early, late)))
 
-    def prepare[Value](self, function: Callable[..., Value], *routes: Route) -> Future[Value]:
-        """Run a function of these routes' steps on the pool."""
-        return self.pool.submit(timed("flow")(function), *map(self.steps_along, routes))
+    def joined(self, route: Route) -> Callable[[], FlowPair]:
+        """Likewise, from the route's first frame to its last: once for both directions."""
+        if len(route) == 2:
+            return self.later(route)
+        if route[0] > route[-1]:
+            onward = self.joined(route[::-1])
+            return lambda: onward().reverse
+        steps = list(map(self.later, pairwise(route)))
+        return partial(
+            once, self.held[route[0]].cache, route, lambda: compose([s() for s in steps])
+        )
+
+    def far_pair(self, route: Route) -> Callable[[], FlowPair | None]:
+        """Likewise, but matched directly, which may fail."""
+        early, late = sorted((route[0], route[-1]))
+        compute = partial(far_pair, self.held[early].view, self.held[late].view)
+        pair = partial(once, self.held[early].cache, (far_pair, late), compute)
+        return pair if route[0] == early else lambda: (found := pair()) and found.reverse
+
+    def prepare[Value](
+        self, function: Callable[..., Value], *pairs: Callable[[], Any]
+    ) -> Future[Value]:
+        """Run a function of these pairs on the pool."""
+        return self.pool.submit(timed("flow")(lambda: function(*(pair() for pair in pairs))))
+
+    def unchanged(self, a: int, b: int) -> bool:
+        return self._compared(unchanged, a, b)
+
+    def changed_share(self, a: int, b: int) -> float:
+        return self._compared(View.changed_share, a, b)
+
+    def _compared[Value](self, measure: Callable[[View, View], Value], *ends: int) -> Value:
+        early, late = (self.held[position] for position in sorted(ends))
+        return once(early.cache, (measure, max(ends)), lambda: measure(early.view, late.view))
+
+    def is_cut(self, a: int, b: int) -> bool:
+        return self.changed_share(a, b) >= CUT_SHARE and self.later((a, b))().is_cut
 
     def walk(self, position: int, direction: int, steps: int) -> list[Route]:
         """Routes of 1 to `steps` gaps, as far as the shot goes."""
         route: Route = (position,)
         while len(route) <= steps and (other := self.neighbour(route[-1], direction)) is not None:
-            if self.request(route[-1], other).result().is_cut:
+            if self.is_cut(route[-1], other):
                 break
             route += (other,)
         return [route[:length] for length in range(2, len(route) + 1)]
@@ -112,27 +148,26 @@ class Timeline:
         """In a shot shorter than the gap, its farthest frame is the best that there is."""
         other = position
         while other != self.neighbour(position, direction) and self.has(other + direction):
-            if self.request(other, other + direction).result().is_cut:
+            if self.is_cut(other, other + direction):
                 break
             other += direction
-        usable = other != position and not self.request(position, other).result().is_cut
+        usable = other != position and not self.is_cut(position, other)
         return [(position, other)] if usable else []
 
     def forget(self, position: int, steps: int) -> int:
         """Drop what lies more than `steps` gaps before `position`, and return the oldest kept."""
         position = self.beyond(position, -1, steps)
-        self.held = {p: frame for p, frame in self.held.items() if p >= position}
-        self.pairs = {ends: pair for ends, pair in self.pairs.items() if ends[0] >= position}
-        kept = {*self.held, None}
-        self.neighbours = {k: p for k, p in self.neighbours.items() if {k[0], p} <= kept}
+        for old in list(takewhile(partial(gt, position), self.held)):
+            del self.held[old]
+            for direction in (-1, 1):
+                self.neighbours.pop((old, direction), None)
         return position
 
 
 @timed("flow")
 def _connect(between: list[UniqueFrame]) -> FlowPair:
     def step(a: UniqueFrame, b: UniqueFrame) -> FlowPair:
-        a.to_next = a.to_next or match(a.view, b.view)
-        return a.to_next
+        return once(a.cache, match, lambda: match(a.view, b.view))
 
     if len(between) == 2:
         pair = step(*between)
@@ -142,18 +177,3 @@ def _connect(between: list[UniqueFrame]) -> FlowPair:
     # Worked out here, off the planning thread.
     _ = pair.is_cut, pair.tracked_share, pair.uncertainty, pair.reverse.uncertainty
     return pair
-
-
-def joined(steps: list[FlowPair], far: bool = False) -> FlowPair | None:
-    """From the first step's source to the last one's target, worked out once for both directions.
-
-    A `far` pair is matched directly, and is None if that fails.
-    """
-    if len(steps) == 1:
-        return steps[0]
-    if steps[0].flipped:
-        pair = joined([step.reverse for step in reversed(steps)], far)
-        return pair and pair.reverse
-    ends = steps[0].source, steps[-1].target
-    compute = partial(far_pair, *ends) if far else partial(compose, steps)
-    return once(steps[0].cache, (joined, far, len(steps), id(ends[1])), compute)

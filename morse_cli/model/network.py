@@ -129,7 +129,8 @@ class Morse(nn.Module):
         return read(decoding.logits, where).mT + corrections
 
     def maximum(self, decoding: Decoding, finest: list[Tensor], queries: bool) -> Tensor:
-        """Equation 1, [N, h, w, 2]: each cell's logit, and its seed, which is less by its margin.
+        """Equation 1, [N, h, w, 3]: each cell's logit; its seed, which is less by its margin; and
+        the trunk's own logit.
 
         The trunk picks the queries and the margins, so no target sways another.
         """
@@ -146,7 +147,8 @@ class Morse(nn.Module):
                 1, cells, queried.where(margins < UNSURE, logits.gather(1, cells))
             )
         seeds = logits - decoding.trunk.margins.flatten(1).clamp_min(0)
-        return self.calibrated(torch.stack([logits, seeds], -1)).unflatten(1, size_hw)
+        together = torch.stack([logits, seeds, decoding.trunk.logits.flatten(1)], -1)
+        return self.calibrated(together).unflatten(1, size_hw)
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return logits * self.calibration[0] + self.calibration[1]

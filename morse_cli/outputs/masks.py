@@ -67,7 +67,7 @@ def preset_notes(clip: Clip, matte: Matte) -> list[str]:
 
 def write_masks(clip: Clip, masks: Iterable[Mask], path: Path, kind: Format, matte: Matte) -> None:
     def alpha(mask: Mask) -> Array:
-        return polarised(render(mask, matte), matte)
+        return polarised(render(mask, matte, kind == Format.MOV), matte)
 
     if kind == Format.PNG:
         _write_sequence(clip, masks, path, matte)

@@ -6,14 +6,14 @@ from math import hypot
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Mask, connected_regions, regions_touching
+from morse_cli.frames import Array, Mask, connected_regions, coverage, regions_touching
 from morse_cli.outputs.options import Matte
 
 DOUBTFUL = 3.5  # logits below the threshold
 
 
-def render(mask: Mask, matte: Matte) -> Array:
-    """[H, W] uint8 with 255 for moving, before any inversion."""
+def render(mask: Mask, matte: Matte, as_alpha: bool = False) -> Array:
+    """[H, W] uint8 with 255 for moving, before any inversion. An alpha is anti-aliased."""
     if matte.convention.margin:
         # For these tools a missed hand does more harm than a wide mask: take in doubtful parts.
         logits = mask.logits + DOUBTFUL
@@ -21,16 +21,18 @@ def render(mask: Mask, matte: Matte) -> Array:
         mask = replace(mask, logits=np.where(attached, logits, mask.logits))
     if matte.soft:
         return shape(cv2.convertScaleAbs(mask.probability, alpha=255), matte)
-    return shape(mask.moving.view(np.uint8) * np.uint8(255), matte)
+    return shape(
+        mask.alpha if as_alpha else mask.moving.view(np.uint8) * np.uint8(255), matte, as_alpha
+    )
 
 
-def shape(alpha: Array, matte: Matte) -> Array:
+def shape(alpha: Array, matte: Matte, as_alpha: bool = False) -> Array:
     if matte.min_area:
         pieces, areas = connected_regions(alpha > 127)
         specks = areas < matte.min_area
         specks[0] = False
-        if specks.any():
-            alpha = alpha * ~specks[pieces]
+        if specks.any():  # with their rims, which are grey
+            alpha = alpha * ~regions_touching(specks[pieces], specks[pieces])
     radius = matte.dilate
     if radius is None:
         radius = round(matte.convention.margin * hypot(*alpha.shape))
@@ -39,7 +41,8 @@ def shape(alpha: Array, matte: Matte) -> Array:
         away = cv2.distanceTransform(
             (alpha <= 127).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
         )
-        alpha = np.maximum(alpha, (away <= radius).view(np.uint8) * np.uint8(255))
+        inside = (away <= radius).view(np.uint8) * np.uint8(255)
+        alpha = np.maximum(alpha, coverage(radius + 0.5 - away) if as_alpha else inside)
     if matte.feather:
         alpha = cv2.GaussianBlur(alpha, (0, 0), matte.feather / 2)
     return alpha

@@ -55,7 +55,7 @@ class SceneBuilder:
         self.liveliness, self.gesturing = 0.8, 0.9
         return self.photo_scene(smallest=0.55, fixed_share=0.6)
 
-    def crowd_scene(self) -> Scene:
+    def crowd_scene(self, shares: tuple[float, float] = (0.035, 0.16)) -> Scene:
         """Many small, slow things, mostly under a fixed camera."""
         rng = self.rng
         picture = self.props.backdrop(rng, self.size_hw)[0]
@@ -67,11 +67,15 @@ class SceneBuilder:
         relief, pose = sets.landscape(rng), sets.facing_plane(self.size_hw, self.focal_px, 1)
         self.cards.append(sets.photograph(picture, relief, pose, self.count))
         self.liveliness, self.pace = 0.8 * (self.liveliness > 0), self.pace * rng.uniform(0.5, 1)
-        typical = log_uniform(rng, 0.035, 0.16) * min(self.size_hw)
+        typical = log_uniform(rng, *shares) * min(self.size_hw)
         for _ in range(rng.integers(2, 22)):
             feet = self._on_relief(relief, rng.random(), rng.uniform(0.1, 1))
             self._add(self._role(feet, typical * log_uniform(rng, 0.6, 1.6)))
         return Scene(self._camera(1 / float(np.median(relief)), 0.7), self.cards)
+
+    def tiny_scene(self) -> Scene:
+        """Things of a few pixels, as traffic is from the air."""
+        return self.crowd_scene((0.018, 0.04))
 
     def world_scene(self) -> Scene:
         """A room or a yard, with things standing on its floor and some close to the lens."""

@@ -99,18 +99,31 @@ class TrapBuilder(SceneBuilder):
                 self._along_ray(u, v, rng.uniform(1.6, 3.2)), share * min(self.size_hw)
             )
             role = replace(role, turns=role.turns @ rotation(rng.normal(0, (0.15, 0.15, 0.3))))
-            if rng.random() < 0.3:
-                self.cards += actors.box(rng, self.props, role, rng.uniform(0.6, 1.5), 0.2)
-            else:
-                face = with_alpha(self.props.surface(rng, 160))
-                pose = np.array([[-0.5, -1, 0], [rng.uniform(0.6, 1.5), 0, 0], [0, 1, 0]])
-                self.cards.append(Card([face], role.place(pose)))
+            self._slab(role)
         step = min(log_uniform(rng, 0.5, 12) * self.pace * 4 / self.focal_px, 2 / self.count)
         path = self.ticks * rng.normal(0, (0.7, 0.5, 0.3)) + self._shake(150)
         positions = (path - path[self.count // 2]) * step
         # A hand that moves round a thing also turns to keep it in view.
         turns = still + positions[:, [1, 0, 2]] * (-1, 1, 0) * rng.uniform(0, 0.4)
         return Scene(self._film(positions, turns + self._shake(2)), self.cards)
+
+    def creep_scene(self) -> Scene:
+        """Slabs and vehicles, which do not sway: however slowly they go, they are on their way."""
+        rng, self.gesturing = self.rng, 0
+        ground = self.props.backdrop(rng, self.size_hw)[0]
+        if rng.random() < 0.4:
+            ground = enlarge(self.props.surface(rng, 256), self.size_hw)
+        relief = self._hang(ground)
+        for _ in range(rng.choice([1, 1, 2, 3])):
+            share = log_uniform(rng, 0.12, 0.9)
+            feet = self._on_relief(relief, rng.uniform(0.1, 0.9), rng.uniform(share, 1.05))
+            role = self._role(feet, share * min(self.size_hw))
+            if rng.random() < 0.6:
+                self._slab(role)
+                self.roles.append(role)
+            else:
+                self._stand(role, vehicle=True)
+        return Scene(self._camera(1 / float(np.median(relief)), 0.9), self.cards)
 
     def water_scene(self) -> Scene:
         """Things afloat. Ripples pass through the water, and are no more a mover than a shadow."""
@@ -176,6 +189,15 @@ class TrapBuilder(SceneBuilder):
         pose = sets.facing_plane(self.size_hw, self.focal_px, 1)
         self.cards.append(sets.photograph(picture, relief, pose, self.count))
         return relief
+
+    def _slab(self, role: actors.Role) -> None:
+        rng = self.rng
+        if rng.random() < 0.3:
+            self.cards += actors.box(rng, self.props, role, rng.uniform(0.6, 1.5), 0.2)
+        else:
+            face = with_alpha(self.props.surface(rng, 160))
+            pose = np.array([[-0.5, -1, 0], [rng.uniform(0.6, 1.5), 0, 0], [0, 1, 0]])
+            self.cards.append(Card([face], role.place(pose)))
 
     def _stand(self, role: actors.Role, vehicle: bool) -> None:
         """With a shadow that falls behind it, as it does when seen from above."""

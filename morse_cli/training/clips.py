@@ -69,9 +69,11 @@ class ClipSampler:
         """Steps run from a tenth of a pixel, to a fifth of the frame as between photographs."""
         rng, size_hw, ticks, speed = self.rng, self.size_hw, self._ticks(), self.rng.random()
         props: Props = self.footage
-        liveliness = rng.choice([0, 0.8], p=[0.8, 0.2] if kind in TRAPS else [0.3, 0.7])
+        liveliness = float(rng.choice([0, 0.8], p=[0.8, 0.2] if kind in TRAPS else [0.3, 0.7]))
         motion: dict[str, Any] = {"restlessness": 0.06, "freedom": 1.5}
-        if speed < (0.45 if kind in TRAPS else 0.22) and kind != "water":
+        if kind == "creep":
+            motion["creeps"], liveliness = True, 0.8
+        elif speed < (0.45 if kind in TRAPS else 0.22) and kind != "water":
             ticks, pace = NEAR, log_uniform(rng, 1.5, 7)
             liveliness *= rng.random() < 0.8
             motion |= {"pace": pace, "leap": log_uniform(rng, 0.5, 3), "freedom": pace**0.5}
@@ -87,14 +89,15 @@ class ClipSampler:
             motion["freedom"] *= 1.7
         if rng.random() < (0.2 if kind in ("orbit", "rows") else 0.45):
             props = Vivid(self.footage, 0.85 * (rng.random() < 0.4))
-        if speed > 0.65 and rng.random() < 0.5:  # shrinking smooths each edge, as a real lens does
+        # Shrinking smooths each edge, as a real lens does.
+        if kind == "tiny" or (kind != "creep" and speed > 0.65 and rng.random() < 0.5):
             size_hw = (size_hw[0] * 3 // 2, size_hw[1] * 3 // 2)
         for _ in range(4):  # until the movers are in sight, and leave the world in sight too
             builder = TrapBuilder(rng, props, size_hw, 2 * ticks[-1] + 1, liveliness, **motion)
             scene = getattr(builder, f"{kind}_scene")()
             source = raster.draw(scene, ticks[-1])
             moving = raster.label(scene, source, 0) == Label.MOVING
-            if not liveliness or 0.002 < moving.mean() < 0.65:
+            if not liveliness or kind == "tiny" or 0.002 < moving.mean() < 0.65:
                 break
         return _film(scene, ticks, source=source)
 

@@ -8,7 +8,8 @@ from morse_cli.errors import MorseError
 from morse_cli.model.config import CONFIGS, ModelConfig
 
 TRAPS = ("planes", "orbit", "rows")  # in which things seem to move far more often than they do
-SCENES = ("photo", "crowd", "gesture", "walk", "world", "street", "big", "water", *TRAPS)
+BY_SIZE = ("big", "crowd", "tiny")
+SCENES = ("photo", "gesture", "walk", "world", "street", "creep", "water", *BY_SIZE, *TRAPS)
 PEOPLE = ("sway", "posed", "lean")
 FILMED = ("light", *PEOPLE, "wobble", "moving", "varied", "watched", "static", "pasted")
 
