@@ -6,7 +6,7 @@ Times are exact fractions of a second on the source's own clock.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -46,8 +46,11 @@ class Mask:
     stamp: Stamp
     logits: Array  # [h, w] float32
     cutoff: float = 0.0  # the threshold, as a logit
-    identities: Array | None = None  # [h, w] uint8: which object a cell belongs to, if known
+    identities: Array | None = (
+        None  # [h, w] int32: each cell's track, or 0; if tracks were asked for
+    )
     judged: bool = True  # False if no other frame shares its view: then empty means unknown
+    travel: dict[int, Array] = field(default_factory=dict)  # each track's, in pixels, as (x, y)
 
     @property
     def moving(self) -> Array:

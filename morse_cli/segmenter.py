@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from fractions import Fraction
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby, takewhile
 from os import PathLike, fsdecode
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from morse_cli.errors import MorseError, MorseWarning, OptionError
-from morse_cli.frames import Array, Frame, Mask, Size, Stamp, Watch, resize
+from morse_cli.frames import Array, Frame, Mask, Size, Stamp, Watch, connected_regions, resize
 from morse_cli.geometry.flow import View, match
 from morse_cli.geometry.matches import lone_inputs
-from morse_cli.inference.pipeline import find_regions, surroundings
+from morse_cli.inference.pipeline import find_live, find_regions, surroundings
 from morse_cli.inference.postprocess import hysteresis
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
@@ -26,11 +26,12 @@ from morse_cli.model import checkpoint
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.model.decoder import read
 from morse_cli.model.device import choose_device
-from morse_cli.objects.grower import grow
+from morse_cli.objects.carrier import grow
 from morse_cli.objects.sam import PICTURE_SIDE, Sam
 from morse_cli.settings import Granularity, Settings
 from morse_cli.spans import Time, parse_range, parse_rate
-from morse_cli.video.arrays import ArrayClip, Picture, as_rgb
+from morse_cli.tracks.tracker import Tracker, spread
+from morse_cli.video.arrays import ArrayClip, Picture, Timed, as_rgb
 from morse_cli.video.clip import Clip
 from morse_cli.video.inputs import Listing, notes_on, open_clip
 from morse_cli.weights import shipped
@@ -57,7 +58,7 @@ class Segmenter:
 
     def segment(
         self,
-        source: str | PathLike[str] | Iterable[Array],
+        source: str | PathLike[str] | Iterable[Array] | Iterable[Timed],
         *,
         start: Time | None = None,
         end: Time | None = None,
@@ -66,8 +67,8 @@ class Segmenter:
         """One mask for each frame, lazily and in order.
 
         `source` is a video, a folder of pictures, or any iterable of uint8 frames, [H, W, 3] RGB or
-        [H, W] grey. `fps` is the rate of a source with no clock. A damaged file, or an iterable
-        that fails, raises after the masks of its readable part.
+        [H, W] grey, or of `(frame, seconds)`. `fps` is the rate of a source with no clock. A
+        damaged file, or an iterable that fails, raises after the masks of its readable part.
         """
         reading, notes = (*parse_range(start, end), parse_rate(fps)), []
         if isinstance(source, str | bytes | PathLike):
@@ -83,17 +84,28 @@ class Segmenter:
         clip.raise_if_damaged()
 
     def masks(
-        self, clip: Clip, seen: Callable[[Frame], object] | None = None, watch: Watch | None = None
+        self,
+        clip: Clip,
+        seen: Callable[[Frame], object] | None = None,
+        watch: Watch | None = None,
+        tracker: Tracker | None = None,
     ) -> Iterator[Mask]:
         """For the package's own commands. `seen` is given each frame, small, before its mask.
 
         With a `watch`, most masks only repeat the one before.
         """
         settings = self.settings
+        if settings.instances or settings.objects:
+            tracker = tracker or Tracker()
+        given = clip, self._predictor, settings, tracker
         if settings.step:
             settings.check_reach(round(abs(settings.step.in_seconds(clip.rate)) * clip.rate))
         scale = partial(self._working_size, like_hw=clip.size_hw)
         frames, opening = clip.frames_around(scale, surroundings(settings, clip.rate)), []
+        if settings.live:
+            frames = takewhile(lambda frame: clip.side_of(frame.stamp) <= 0, frames)
+            runs = groupby(_shown(frames, clip, seen), lambda frame: frame.rgb.shape)
+            return (mask for _, run in runs for mask in find_live(run, *given))
         for frame in frames:
             opening.append(frame)
             if len(opening) > 1 and clip.side_of(frame.stamp) >= 0:
@@ -112,7 +124,10 @@ class Segmenter:
             raise MorseError(f"{clip.path}: has {has}{within}, and motion takes two")
         masks = by_shape(
             _shown(chain(opening, frames), clip, seen),
-            lambda run: find_regions(run, clip, self._predictor, settings, watch),
+            lambda run: find_regions(run, *given, watch),
+            lambda few: find_regions(
+                few, clip, self._predictor, settings, tracker and tracker.aside(), None
+            ),
         )
         return grow(masks, clip.frames(_SQUARE), self._sam) if self._sam else masks
 
@@ -127,6 +142,8 @@ class Segmenter:
         stamp = Stamp(0, Fraction(0), "00000", rgb.shape[:2])
         mask = Mask(stamp, logits, self.settings.cutoff, judged=judged)
         if self._sam:
+            pieces = connected_regions(logits > mask.cutoff)[0]
+            mask = replace(mask, identities=spread(pieces))
             return next(grow([mask], [Frame(mask.stamp, resize(rgb, _SQUARE))], self._sam))
         return mask
 

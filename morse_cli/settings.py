@@ -59,12 +59,14 @@ class Settings:
     weights: Path | str | None = None
     backbone: Path | str | None = None
     sam: Path | str = SAM
+    instances: bool = False
+    live: bool = False
 
     def __post_init__(self) -> None:
         for name, (kinds, wanted) in _KINDS.items():
             if not isinstance(value := getattr(self, name), kinds):
                 raise OptionError(f"{name}={value!r}: give {wanted}")
-        for name in ("fast", "objects"):
+        for name in ("fast", "objects", "instances", "live"):
             if isinstance(value := getattr(self, name), str):  # "no" would count as true
                 raise OptionError(f"{name}={value!r}: give True or False")
         for name, choices in (("granularity", Granularity), ("device", Device)):
@@ -80,6 +82,8 @@ class Settings:
             raise OptionError("--gap 0: a frame does not move against itself; give at least 1")
         if self.step and self.step.negative and self.granularity != Granularity.PAIR:
             raise OptionError(f"--gap {self.gap}: only --granularity pair has a direction")
+        if self.live and (self.objects or self.granularity == Granularity.UNION):
+            raise OptionError("live goes with neither objects nor union, which read ahead")
         if self.step:
             self.check_reach(abs(self.step.frames))
         if self.weights is not None and not Path(self.weights).is_file():

@@ -55,6 +55,25 @@ class Span:
         return seconds >= abs(self.in_seconds(rate)) - Fraction(1, 1000)
 
 
+@dataclass(frozen=True)
+class Pick:
+    """A point of a frame, in pixels, as X,Y@TIME."""
+
+    x: float
+    y: float
+    time: Span
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> Pick:
+        if found := re.fullmatch(rf"\s*({_NUMBER})\s*,\s*({_NUMBER})\s*@([^-]+)", text):
+            return cls(float(found[1]), float(found[2]), Span.parse(found[3], "--select"), text)
+        raise OptionError(f"--select {text}: give a pixel and a time, as in 640,360@4.5s")
+
+    def __str__(self) -> str:
+        return self.text
+
+
 Time = Span | str | float | Fraction
 
 

@@ -1,5 +1,6 @@
 """Users' text, made safe to show."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -13,6 +14,13 @@ def printable(text: object) -> str:
         if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or character in _REORDERING
         else character
         for character in str(text)
+    )
+
+
+def without_passwords(text: str) -> str:
+    """For an address that was given where none belongs. A path has one slash in place of two."""
+    return re.sub(
+        r"(?i)\b((?:rtsp|http|rtmp)s?):/+\S*(?:@|[?&])\S*?(?=[:'\")]*(?:\s|$))", r"\1://...", text
     )
 
 

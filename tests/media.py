@@ -1,6 +1,7 @@
 """Clips made on the spot, and ways to read results back."""
 
 import os
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from PIL import Image
 
 from morse_cli.frames import Mask
 from morse_cli.rendering.props import smooth_noise
+from morse_cli.tracks.pieces import Sight
 
 RED = (255, 0, 0)
 
@@ -39,10 +41,16 @@ class RedMeansMoving:
 
     device = "cpu"
 
-    def masks(self, clip, seen=lambda frame: None, watch=None):
+    def masks(self, clip, seen=lambda frame: None, watch=None, tracker=None):
         for frame in clip.frames():
             seen(frame)
-            yield Mask(frame.stamp, redness(frame.rgb).clip(-10, 10))
+            mask = Mask(frame.stamp, redness(frame.rgb).clip(-10, 10))
+            if tracker:
+                no_flow = np.zeros((*mask.logits.shape, 2), np.float32)
+                sight = Sight(float(frame.stamp.time), mask.logits > 0, frame.rgb, no_flow, 1)
+                identities, travel = tracker.follow(sight)
+                mask = replace(mask, identities=identities, travel=travel)
+            yield mask
 
 
 def encode(path, frames, rate=24, times=None, codec="libx264", beep=None, prepare=None, **more):

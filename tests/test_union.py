@@ -19,7 +19,7 @@ def test_faint_far_motion_is_carried_under_a_low_threshold():
         FrameLogits(s.index, UniqueFrame(rgb, View.of(rgb), [s]), nothing, {}) for s in stamps
     ]
     far = {key: np.full_like(nothing, -2.5) for key in (0, 1)}
-    _, logits, _ = Shot(frames, io.BytesIO()).finish((1, far), cutoff=-3)
+    logits = Shot(frames, io.BytesIO()).finish((1, far), cutoff=-3).logits
     np.testing.assert_allclose(logits, -2.5, atol=1e-5)
 
 

@@ -2,32 +2,32 @@
 
 import re
 from abc import ABC, abstractmethod
-from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
+from morse_cli.batch.review import Review
 from morse_cli.errors import MorseError
 from morse_cli.events.detect import Detector
 from morse_cli.events.rules import Rules
-from morse_cli.frames import Array, Frame, Mask, enlarge, resize
-from morse_cli.outputs import sinks, stills
+from morse_cli.frames import Array, Frame, Mask
+from morse_cli.outputs import sinks
 from morse_cli.outputs.masks import preset_notes, sequence_of, write_masks
 from morse_cli.outputs.matte import polarised, render, shape
 from morse_cli.outputs.options import Convention, Format, Matte, Paint, Style
-from morse_cli.outputs.overlay import Item, draw, write_overlay
+from morse_cli.outputs.overlay import Item, write_overlay
 from morse_cli.outputs.saved import saved_masks
+from morse_cli.outputs.selection import selected
 from morse_cli.profiling import timed_items
-from morse_cli.spans import Span
+from morse_cli.spans import Pick, Span
 from morse_cli.storage.ownership import Claim, Sequence
 from morse_cli.storage.staging import Staging
+from morse_cli.tracks.tracker import Tracker
 from morse_cli.video.clip import Clip
 from morse_cli.video.inputs import open_clip
 
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 
 Model = Callable[[], "Segmenter"]
 Findings = dict[str, Any]
-
-THUMBNAIL_SIDE = 400
 
 
 @dataclass
@@ -75,6 +73,7 @@ class Job(ABC):
     fps: Fraction | None = None
     kind: Format = Format.PNG
     saved_masks: Path | None = None  # to use in place of the model's
+    select: tuple[Pick, ...] = ()
 
     @property
     def needs_model(self) -> bool:
@@ -86,7 +85,14 @@ class Job(ABC):
 
     def options(self) -> dict[str, Any]:
         """All that decides the output, by its name on the command line."""
-        return {"start": self.start, "end": self.end, "fps": self.fps, "format": self.kind}
+        reading = {"start": self.start, "end": self.end, "fps": self.fps}
+        return reading | {"format": self.kind, "select": tuple(map(str, self.select))}
+
+    def masks(self, clip: Clip, model: Model, progress: Progress) -> Iterator[Mask]:
+        if not self.select:
+            return progress.counted(model().masks(clip, progress.count_read))
+        masks = model().masks(clip, progress.count_read, tracker=Tracker())
+        return progress.counted(selected(masks, self.select, clip))
 
     def open(self, path: Path) -> Clip:
         return open_clip(path, self.start, self.end, self.fps)
@@ -136,8 +142,7 @@ class SegmentJob(Job):
 
     def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> None:
         assert out
-        masks = progress.counted(model().masks(clip, progress.count_read))
-        write_masks(clip, masks, out, self.kind, self.matte)
+        write_masks(clip, self.masks(clip, model, progress), out, self.kind, self.matte)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +192,7 @@ class OverlayJob(Job):
             return polarised(make(source, matte, self.paint.style == Style.CUTOUT), matte)
 
         if self.saved_masks is None:
-            masks = progress.counted(model().masks(clip, progress.count_read))
+            masks = self.masks(clip, model, progress)
             items: Iterator[Item] = (
                 (frame, partial(finish, render, mask))
                 for mask, frame in zip(masks, frames, strict=False)
@@ -234,29 +239,19 @@ class EventsJob(Job):
         return clip.notes(with_sound=self.cuts)
 
     def run(self, clip: Clip, model: Model, out: Path | None, progress: Progress) -> Findings:
-        detector, seen = Detector(clip, self.rules), deque[Frame]()
-        for mask in progress.counted(model().masks(clip, seen.append, detector.watch)):
-            frame = seen.popleft()
-            if burst := detector.add(mask):
-                burst.thumbnail = _thumbnail(frame, mask)
-        found = list(detector.events())
-        if out:
-            for event, _ in found:
-                first, end = Span(event.start_frame), Span(event.end_frame + 1)
-                name = f"{self._label(clip)}-{event.start_frame:06}.mp4"
-                sinks.to_excerpt(out / name, replace(clip, start=first, end=end))
-        return {
-            "events": [asdict(event) for event, _ in found],
-            "thumbnails": [b64encode(thumbnail).decode() for _, thumbnail in found],
-            "timeline": detector.timeline(),
+        detector, seen, review = Detector(clip, self.rules), deque[Frame](), Review(clip)
+        for mask in progress.counted(model().masks(clip, seen.append, detector.watch, Tracker())):
+            review.add(detector.add(seen.popleft(), mask))
+            review.note(detector.latest)
+        review.add(detector.finish())
+        names = [f"{self._label(clip)}-{event.start_frame:06}.mp4" for event in review.events]
+        for name, event in zip(names, review.events, strict=True) if out else ():
+            first, end = Span(event.start_frame), Span(event.end_frame + 1)
+            sinks.to_excerpt(Path(out or "", name), replace(clip, start=first, end=end))
+        return review.findings() | {
+            "clips": names if out else [],
+            "dropped": dict(detector.dropped),
         }
 
     def _label(self, clip: Clip) -> str:
         return clip.path.stem if self.copy == 1 else f"{clip.path.stem}~{self.copy}"
-
-
-def _thumbnail(frame: Frame, mask: Mask) -> bytes:
-    scale = THUMBNAIL_SIDE / max(mask.stamp.size_hw)
-    height, width = (max(1, round(side * scale)) for side in mask.stamp.size_hw)
-    alpha = (enlarge(mask.logits, (height, width)) > mask.cutoff) * np.uint8(255)
-    return stills.jpeg(draw(resize(frame.rgb, (height, width)), alpha, Paint(opacity=0.35)), 70)

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from morse_cli import __version__
-from morse_cli.cli import bench, evaluate, events, overlay, pair, segment, train
+from morse_cli.cli import bench, evaluate, events, overlay, pair, segment, train, watch
 from morse_cli.cli.help import Command, Group, examples
 from morse_cli.cli.terminal import complain
 from morse_cli.errors import MorseError, OptionError
@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "overlay": overlay.overlay,
     "pair": pair.pair,
     "events": events.events,
+    "watch": watch.watch,
     "eval": evaluate.evaluate,
     "bench": bench.bench,
     "train": train.train,

@@ -12,7 +12,7 @@ from morse_cli.errors import OptionError
 from morse_cli.settings import Settings
 
 
-@p.shared(p.MOTION, p.MODEL, "report overwrite granularity objects fast sam")
+@p.shared(p.MOTION, p.MODEL, "report overwrite granularity objects fast sam live")
 def evaluate(
     context: Context,
     data: Annotated[
@@ -28,7 +28,7 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Score masks: J&F and blackouts on labelled clips, PER and FER on still ones."""
-    settings = p.gather(Settings, options)
+    settings = p.gather(Settings, options | {"instances": not data})
     claim = p.claim_report(context, options, *settings.files)
     if masks and not data:
         raise OptionError("--masks needs the data folder that they are to be scored against")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from morse_cli.cli import params as p
+from morse_cli.errors import OptionError
 from morse_cli.outputs import options as o
 from morse_cli.settings import Settings
 from morse_cli.video.inputs import Sources
@@ -14,7 +15,7 @@ _OUT = "A .mp4, .mov, .mkv, .webm or .gif file, or a folder for PNGs."
 _STYLE = "How masks are drawn. A tint has an outline too."
 
 
-@p.shared(p.CLIPS, p.MOTION, p.MODEL, p.SHAPING, "granularity objects sam kind")
+@p.shared(p.CLIPS, p.MOTION, p.MODEL, p.SHAPING, "granularity objects sam kind select")
 def overlay(
     inputs: p.Inputs,
     out: Annotated[
@@ -32,6 +33,8 @@ def overlay(
     """Draw what moves on the video, keeping its sound."""
     settings, matte = p.gather(Settings, options), p.gather(o.Matte, options)
     paint, reading = o.Paint(style, colour, opacity), p.reading(options)
+    if masks and reading["select"]:
+        raise OptionError("--select needs tracks, which --masks lack; give it to `segment`")
     sources, kind = Sources(inputs, options["recursive"]), options["kind"]
     if out is None:
         kind = kind or (o.Format.MOV if style == o.Style.CUTOUT else o.Format.MP4)

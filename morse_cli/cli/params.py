@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option
 
+from morse_cli.events.rules import Rules
 from morse_cli.outputs.options import Format, Preset
 from morse_cli.settings import SAM, Device, Granularity, Settings
-from morse_cli.spans import parse_range, parse_rate
+from morse_cli.spans import Pick, parse_range, parse_rate
 
 if TYPE_CHECKING:
     from morse_cli.storage.ownership import Claim
@@ -56,7 +57,10 @@ _add("gap", str | None, None,
      show_default="about 1/30 s", metavar="SPAN")
 _add("threshold", float, Settings.threshold, "The probability above which a pixel is moving.")
 _add("objects", bool, False, "Grow regions into whole objects with SAM 2.1.")
-_add("instances", bool, False, "Write each object with its own palette index. Implies --objects.")
+_add("instances", bool, False, "Write each mover with its own palette index.")
+_add("select", list[str] | None, None, "Keep only the mover at this point. May be repeated.",
+     metavar="X,Y@TIME")
+_add("live", bool, False, "Use past frames only, as `morse watch` does.")
 
 _add = _panel("Mask")
 _add("soft", bool, False, "Write probabilities in place of 0 and 255.")
@@ -67,6 +71,20 @@ _add("invert", bool, False, "Mark what is still.")
 _add("preset", Preset | None, None,
      f"Names, polarity and dilation for the next tool: {', '.join(Preset)}", metavar="NAME")
 _add("every", int, 1, "Write every Nth frame only. Targets stay the neighbouring frames.")
+
+_add = _panel("Events")
+_add("clips", Path | None, None, "Cut each event out into this folder.", metavar="DIR")
+_add("min_length", str, Rules.min_length, "Ignore shorter motion.", metavar="SPAN")
+_add("least_area", str, Rules.min_area, "Ignore smaller motion: pixels, or a share of the frame.",
+     "--min-area", metavar="AREA")
+_add("any_motion", bool, False, "Count even what neither travels nor persists, such as rain.")
+_add("before", str, Rules.before, "Padding before each event.", metavar="SPAN")
+_add("after", str, Rules.after, "Padding after each event.", metavar="SPAN")
+_add("roi", list[str] | None, None,
+     "Look only within x,y,width,height or a polygon x,y,x,y,... May be repeated.",
+     metavar="REGION")
+_add("line", list[str] | None, None, "Count crossings of this line. May be repeated.",
+     metavar="X1,Y1,X2,Y2")
 
 _add = _panel("Reading")
 _add("start", str | None, None, "First frame: a number (120), seconds (4.5s) or a timecode.",
@@ -92,6 +110,7 @@ _add("cluster", str | None, None, "Use the Ray cluster at this address.", metava
 
 MOTION, MODEL = "targets gap threshold", "size device weights backbone"
 SHAPING = "soft min_area dilate feather invert"
+EVENTS = "clips min_length least_area any_motion before after roi line"
 CLIPS = "overwrite json start end fps fast recursive workers cluster"
 
 
@@ -118,7 +137,13 @@ def gather[Value](group: type[Value], options: dict[str, Any]) -> Value:
 
 def reading(options: dict[str, Any]) -> dict[str, Any]:
     start, end = parse_range(options["start"], options["end"])
-    return {"start": start, "end": end, "fps": parse_rate(options["fps"])}
+    select = tuple(map(Pick.parse, options.get("select") or ()))
+    return {"start": start, "end": end, "fps": parse_rate(options["fps"]), "select": select}
+
+
+def rules(options: dict[str, Any]) -> Rules:
+    repeated = {name: tuple(options[name] or ()) for name in ("roi", "line")}
+    return gather(Rules, options | repeated | {"min_area": options["least_area"]})
 
 
 def claim_report(context: Context, options: dict[str, Any], *inputs: Path) -> Claim | None:

@@ -14,7 +14,11 @@ _OUT = "A folder for PNGs, or a .mkv, .mp4, .mov or .jsonl file."
 
 
 @p.shared(
-    p.CLIPS, p.MOTION, p.MODEL, p.SHAPING, "granularity objects sam kind instances preset every"
+    p.CLIPS,
+    p.MOTION,
+    p.MODEL,
+    p.SHAPING,
+    "granularity objects sam kind instances select preset every",
 )
 def segment(
     inputs: p.Inputs,
@@ -24,7 +28,6 @@ def segment(
     **options: Any,
 ) -> int:
     """Write a mask for every frame: 255 where something moves."""
-    options["objects"] |= options["instances"]
     settings, matte = p.gather(Settings, options), p.gather(Matte, options)
     reading = p.reading(options)
     sources, kind = Sources(inputs, options["recursive"]), options["kind"]

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
-from morse_cli.text import printable
+from morse_cli.text import printable, without_passwords
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 
-def say(message: object, stream: TextIO | None = None) -> None:
+def say(message: object, stream: TextIO | None = None) -> bool:
+    """False if nobody was reading."""
     from tqdm import tqdm
 
     stream = stream or sys.stdout
@@ -25,10 +26,12 @@ def say(message: object, stream: TextIO | None = None) -> None:
             raise
         # Nobody is reading, as after `| head`, which is no reason to stop the work.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
 
 
 def complain(message: object) -> None:
-    say(f"morse: {message}", sys.stderr)
+    say(f"morse: {without_passwords(str(message))}", sys.stderr)
 
 
 def bar(name: object, total: int | None, unit: str, **options: Any) -> tqdm[Any]:

@@ -27,6 +27,7 @@ class Case:
     name: str
     source: Path | Iterable[Array]
     truth: Callable[[], Iterable[Array]] | None  # None where nothing moves
+    numbered: bool = False  # its labels tell the movers apart
 
 
 def find_cases(root: Path, frozen: bool = False, sparse: bool = False) -> Iterable[Case]:

@@ -6,19 +6,27 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from morse_cli.errors import MorseError
 from morse_cli.evaluation.datasets import Case, read_masks
 from morse_cli.evaluation.metrics import FrameScore, accuracy, false_alarms, mean_of
-from morse_cli.frames import Array
+from morse_cli.frames import Array, Mask
 from morse_cli.video.inputs import open_clip
 
 MaskSource = Callable[[Case], Iterable[Array]]
 
 
 def from_model(segmenter: Any) -> MaskSource:
-    return lambda case: (mask.moving for mask in segmenter.segment(case.source))
+    return lambda case: map(_numbered, segmenter.segment(case.source))
+
+
+def _numbered(mask: Mask) -> Array:
+    if mask.identities is None:
+        return mask.moving
+    size_wh = mask.stamp.size_hw[::-1]
+    return mask.moving * cv2.resize(mask.identities, size_wh, None, 0, 0, cv2.INTER_NEAREST_EXACT)
 
 
 def from_folder(root: Path) -> MaskSource:
@@ -69,6 +77,6 @@ def _score(case: Case, masks: Iterable[Array]) -> Iterator[FrameScore]:
                 f"{case.name}: a mask is {mask.shape[::-1]}, its label {truth.shape[::-1]}"
             )
         scored += 1
-        yield FrameScore.of(mask, truth)
+        yield FrameScore.of(mask, truth, case.numbered)
     if not scored:
         raise MorseError(f"{case.name}: has no labels")

@@ -9,14 +9,14 @@ from numpy.random import Generator
 
 from morse_cli.evaluation.datasets import Case
 from morse_cli.evaluation.metrics import UNDECIDED
-from morse_cli.frames import Array, Size
+from morse_cli.frames import Array, Size, enlarge
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
 from morse_cli.rendering.lens import expose
 from morse_cli.rendering.props import Bone, Props, smooth_noise
 from morse_cli.rendering.scenes import SceneBuilder
 
-CLIPS_A_SETTING, FRAMES = 14, 16
+CLIPS_A_SETTING, TINY_CLIPS, FRAMES = 14, 6, 16
 # Each setting's chance that an actor moves, and that it starts or stops in a frame.
 SETTINGS = {"static": (0.0, 0.0), "dynamic-static": (0.6, 0.12), "dynamic": (0.8, 0.0)}
 SIZES_HW = ((360, 640), (360, 640), (640, 360), (420, 560), (300, 720))
@@ -68,16 +68,20 @@ class UnseenProps(Props):
 
 
 def film(scene: Scene) -> tuple[list[Array], list[Array]]:
-    """Each frame, and what moves between it and any frame up to two away: 1, 0 or `UNDECIDED`."""
+    """Each frame, and what moves between it and any frame up to two away.
+
+    A label is the number of the actor that moves there, 0 or `UNDECIDED`.
+    """
     frames = range(len(scene.camera.positions))
     pictures, truth = [], []
+    actors = np.array([*(max(1, card.actor) for card in scene.cards), 0], np.int8)
     for source in frames:
         drawing = raster.draw(scene, source)
         targets = (t for t in frames if 0 < abs(t - source) <= 2)
         pictures.append(drawing.rgb)
         labels = np.array([raster.label(scene, drawing, target) for target in targets])
         undecided = (labels == Label.UNKNOWN).any(0) * np.int8(UNDECIDED)
-        truth.append(np.where((labels == Label.MOVING).any(0), np.int8(1), undecided))
+        truth.append(np.where((labels == Label.MOVING).any(0), actors[drawing.owner], undecided))
     return pictures, truth
 
 
@@ -100,10 +104,31 @@ def render_clip(
     return expose(rng, pictures, moving=True), truth
 
 
+def tiny_clip(number: int, frames: int = FRAMES) -> tuple[list[Array], list[Array]]:
+    """Twelve things of 12 px in 1080p, on a ground that stands still or, in odd clips, goes by."""
+    rng, (height, width), side = np.random.default_rng([3, number]), (1080, 1920), 12
+    ground = enlarge(UnseenProps().surface(rng, 512), (height + 200, width + 200))
+    pan = rng.integers(-6, 7, 2) * (number % 2)
+    places, turns = rng.uniform(0.15, 0.85, (12, 2)) * (width, height), rng.uniform(0, 7, 12)
+    steps = rng.uniform(3, 10, (12, 1)) * np.column_stack([np.cos(turns), np.sin(turns)])
+    colours, pictures, truth = rng.integers(0, 256, (12, 3)), [], []
+    for tick in range(frames):
+        left, top = 100 + tick * pan
+        pictures.append(ground[top : top + height, left : left + width].copy())
+        truth.append(np.zeros((height, width), np.int8))
+        for actor, (x, y) in enumerate((places + tick * (steps - pan)).astype(int)):
+            box = np.s_[y : y + side, x : x + side]
+            pictures[-1][box], truth[-1][box] = colours[actor], actor + 1
+    return [cv2.GaussianBlur(picture, (3, 3), 0.7) for picture in pictures], truth
+
+
 def benchmark_cases() -> Iterator[Case]:
     for setting in SETTINGS:
         for number in range(CLIPS_A_SETTING):
             pictures, truth = render_clip(setting, number, SIZES_HW[number % len(SIZES_HW)])
             yield Case(
-                setting, f"{number:02}", pictures, None if setting == "static" else truth.copy
+                setting, f"{number:02}", pictures, None if setting == "static" else truth.copy, True
             )
+    for number in range(TINY_CLIPS):
+        pictures, truth = tiny_clip(number)
+        yield Case("tiny", f"{number:02}", pictures, truth.copy, True)

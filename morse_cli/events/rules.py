@@ -2,11 +2,38 @@
 
 import re
 from dataclasses import dataclass
+from math import hypot
+from typing import NamedTuple
 
 from morse_cli.errors import OptionError
 from morse_cli.spans import Span
 
 Polygon = list[tuple[float, float]]
+
+
+class Line(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+    @property
+    def ways(self) -> dict[bool, str]:
+        """What a crossing is called on the screen, by whether it ends on the positive side."""
+        across, down = self.x2 - self.x1, self.y2 - self.y1
+        if abs(down) >= abs(across):
+            return {down < 0: "rightward", down > 0: "leftward"}
+        return {across > 0: "downward", across < 0: "upward"}
+
+    def side_of(self, point: tuple[float, float]) -> float:
+        """The signed distance."""
+        across, down = self.x2 - self.x1, self.y2 - self.y1
+        return (across * (point[1] - self.y1) - down * (point[0] - self.x1)) / hypot(across, down)
+
+    def cuts(self, start: tuple[float, float], end: tuple[float, float]) -> bool:
+        """Whether a step from one side to the other passes between its ends."""
+        step = Line(*start, *end)
+        return step.side_of(self[:2]) * step.side_of(self[2:]) <= 0
 
 
 @dataclass(frozen=True)
@@ -16,6 +43,8 @@ class Rules:
     before: str = "1.5s"
     after: str = "2s"
     roi: tuple[str, ...] = ()
+    line: tuple[str, ...] = ()
+    any_motion: bool = False
 
     def __post_init__(self) -> None:
         for name in ("min_length", "before", "after"):
@@ -25,6 +54,7 @@ class Rules:
                 )
         self.min_pixels(1)
         self.polygons()
+        self.lines()
 
     def span(self, name: str) -> Span:
         return Span.parse(getattr(self, name), f"--{name.replace('_', '-')}")
@@ -38,14 +68,31 @@ class Rules:
     def polygons(self) -> list[Polygon]:
         return [_polygon(text) for text in self.roi]
 
+    def lines(self) -> list[Line]:
+        return list(dict.fromkeys(map(_line, self.line)))
+
+
+def _numbers(text: str) -> list[float]:
+    """None at all, if any part is not one."""
+    parts = re.split(r"[\s,]+", text.strip())
+    return (
+        list(map(float, parts)) if all(re.fullmatch(r"\d{1,5}(\.\d+)?", p) for p in parts) else []
+    )
+
+
+def _line(text: str) -> Line:
+    numbers = _numbers(text)
+    if len(numbers) != 4 or numbers[:2] == numbers[2:]:
+        raise OptionError(f"--line {text}: give its two ends as x1,y1,x2,y2, in pixels")
+    return Line._make(int(number) if number.is_integer() else number for number in numbers)
+
 
 def _polygon(text: str) -> Polygon:
-    parts = re.split(r"[\s,]+", text.strip())
-    numbers = [float(part) for part in parts if re.fullmatch(r"\d{1,5}(\.\d+)?", part)]
-    if len(numbers) == len(parts) == 4 and min(numbers[2:]) > 0:
+    numbers = _numbers(text)
+    if len(numbers) == 4 and min(numbers[2:]) > 0:
         x, y, width, height = numbers
         return [(x, y), (x + width, y), (x + width, y + height), (x, y + height)]
-    if len(numbers) == len(parts) >= 6 and len(numbers) % 2 == 0:
+    if len(numbers) >= 6 and len(numbers) % 2 == 0:
         return list(zip(numbers[::2], numbers[1::2], strict=True))
     raise OptionError(
         f"--roi {text}: give x,y,width,height or three or more x,y corners, in pixels"

@@ -15,16 +15,19 @@ import torch
 from morse_cli.frames import Frame, Mask, Watch
 from morse_cli.geometry.matches import NEAR_GAPS
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
+from morse_cli.inference.live import Past, as_they_come
 from morse_cli.inference.postprocess import PASSES, FrameLogits, hysteresis, smooth
 from morse_cli.inference.predictor import Predictor
 from morse_cli.inference.repeats import PADDED_SECONDS, unique_frames
 from morse_cli.inference.sampling import CARRY_GAPS, Carrier, Holder, Sampler
 from morse_cli.inference.timeline import DEFAULT_GAP, Timeline
-from morse_cli.inference.union import Result, unite
+from morse_cli.inference.tracking import masks_of
+from morse_cli.inference.union import unite
 from morse_cli.inference.window import Window
 from morse_cli.parallel import CORES, delayed, ordered_map, pool, read_ahead
 from morse_cli.profiling import timed_items
 from morse_cli.settings import Granularity, Settings
+from morse_cli.tracks.tracker import Tracker
 from morse_cli.video.clip import Clip
 
 KEY_REACH, FAST_KEY_REACH = 8, 16  # gaps to either side of a key frame
@@ -58,7 +61,8 @@ def find_regions(
     clip: Clip,
     predictor: Predictor,
     settings: Settings,
-    watch: Watch | None = None,
+    tracker: Tracker | None,
+    watch: Watch | None,
 ) -> Iterator[Mask]:
     """`frames` are at the working size. Each that is in the clip's range gets a mask, in order.
 
@@ -94,16 +98,26 @@ def find_regions(
             stream = ordered_map(
                 lambda item: replace(item, logits=hysteresis(item.logits)), stream, min(CORES, 4)
             )
-        results: Iterable[Result]
         if settings.granularity == Granularity.UNION:
-            results = unite(stream, predictor, network, max(1, batch // 4), settings.cutoff)
-        else:
-            results = ((item.frame.stamps, item.logits, item.judged) for item in stream)
-        for stamps, logits, judged in results:
-            yield from (
-                Mask(stamp, logits, settings.cutoff, judged=judged)
-                for stamp in filter(clip.holds, stamps)
-            )
+            stream = unite(stream, predictor, network, max(1, batch // 4), settings.cutoff)
+        yield from (m for m in masks_of(stream, settings.cutoff, tracker) if clip.holds(m.stamp))
+
+
+def find_live(
+    frames: Iterable[Frame],
+    clip: Clip,
+    predictor: Predictor,
+    settings: Settings,
+    tracker: Tracker | None,
+) -> Iterator[Mask]:
+    """Likewise from past frames alone: each mask comes before the next frame is read."""
+    with _own_threads(), pool(CORES) as matching:
+        torch.set_num_threads(min(CORES, 8))
+        timeline = Past(iter(()), settings.step, clip.rate, matching)
+        keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
+        window = Window(timeline, keys, Carrier(timeline, 1, 1), predictor, settings, clip.side_of)
+        stream = as_they_come(frames, timeline, window)
+        yield from (m for m in masks_of(stream, settings.cutoff, tracker) if clip.holds(m.stamp))
 
 
 def _sampler(timeline: Timeline, settings: Settings, watch: Watch | None) -> Sampler:

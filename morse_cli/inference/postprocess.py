@@ -31,12 +31,13 @@ class FrameLogits:
     logits: Array  # [h, w, 3], as `Morse.maximum` gives them, until `hysteresis` makes them [h, w]
     neighbours: dict[int, Callable[[], FlowPair]]  # one gap to each side, within the shot
     judged: bool = True
+    gap_seconds: float = 1.0  # to the first of its neighbours
 
 
 def smooth(stream: Iterable[FrameLogits]) -> Iterator[FrameLogits]:
     """A false alarm rarely lasts for five frames."""
     for _ in range(PASSES):
-        stream = ordered_map(_smoothed, _with_neighbours(stream), min(CORES, 4))
+        stream = ordered_map(smoothed, _with_neighbours(stream), min(CORES, 4))
     return iter(stream)
 
 
@@ -74,7 +75,7 @@ def _with_neighbours(
 
 
 @timed("post-process")
-def _smoothed(item: tuple[FrameLogits, dict[int, Array]]) -> FrameLogits:
+def smoothed(item: tuple[FrameLogits, dict[int, Array]]) -> FrameLogits:
     frame, others = item
     if frame.logits.max() <= -MAX_LOGIT:
         return frame

@@ -87,6 +87,10 @@ class Batch:
     def start(self, executor: Executor) -> None:
         self.download = executor.submit(self.run)
 
+    def run_here(self) -> None:
+        self.download = Future()
+        self.download.set_result(self.run())
+
     def _features(self, source: Source) -> Future[Features]:
         if source.features is None:
             source.features = self.sources[source] = Future()

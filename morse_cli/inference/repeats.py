@@ -47,6 +47,11 @@ def unique_frames(frames: Iterable[Frame], merge_repeats: bool) -> Iterator[Uniq
         before = run
 
 
+def repeats(frame: UniqueFrame, earlier: UniqueFrame) -> bool:
+    """As far as can be told without the frames to come."""
+    return frame.time - earlier.time <= REPEAT_SECONDS and frame.view.same_as(earlier.view)
+
+
 def _is_one_picture(before: Run, run: Run, after: Run) -> bool:
     if _steps(before, run) or _steps(run, after):
         return _alike(run[0], run[-1])

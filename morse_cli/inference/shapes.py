@@ -17,12 +17,11 @@ from morse_cli.geometry.keypoints import Keypoints, align
 NEIGHBOURS = 2  # to each side
 
 Lone = tuple[Frame, list[Frame]]
+Segment = Callable[[Iterable[Frame]], Iterator[Mask]]
 
 
-def by_shape(
-    frames: Iterable[Frame], segment: Callable[[Iterable[Frame]], Iterator[Mask]]
-) -> Iterator[Mask]:
-    """`segment` takes frames of one shape. One mask comes out for each frame, in order."""
+def by_shape(frames: Iterable[Frame], segment: Segment, segment_aside: Segment) -> Iterator[Mask]:
+    """Each function takes frames of one shape. One mask comes out for each frame, in order."""
     lone: deque[Lone] = deque()
 
     def lone_masks(before: float) -> Iterator[Mask]:
@@ -31,7 +30,7 @@ def by_shape(
             others = ((other.stamp, aligned(other.rgb, frame.rgb)) for other in around)
             clip = [frame, *(Frame(stamp, rgb) for stamp, rgb in others if rgb is not None)]
             clip.sort(key=lambda each: each.stamp.index)
-            yield from [mask for mask in segment(clip) if mask.stamp == frame.stamp]
+            yield from [mask for mask in segment_aside(clip) if mask.stamp == frame.stamp]
 
     for _, run in groupby(_in_runs(iter(frames), lone), lambda frame: frame.rgb.shape):
         for mask in segment(run):

@@ -29,6 +29,7 @@ from morse_cli.geometry.matches import Inputs, lone_inputs
 from morse_cli.geometry.warping import warp
 from morse_cli.inference.postprocess import FrameLogits, hysteresis
 from morse_cli.inference.predictor import Batch, Logits, Predictor, Source
+from morse_cli.inference.repeats import UniqueFrame
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.parallel import CORES, ordered_map
 from morse_cli.profiling import timed
@@ -41,8 +42,6 @@ FADE = 0.1  # logits an anchor, so that neither drift nor a false alarm lasts fo
 TRACKED = 0.6  # the share of a region that must be, for it to be followed
 SHARED_VIEW = 0.5  # the share of cells that must be tracked for a far pair to count
 THREADS = min(CORES, 8)
-
-Result = tuple[list[Stamp], Array, bool]  # the logits, and whether the frame was judged
 
 
 class Shot:
@@ -63,6 +62,7 @@ class Shot:
                 file.flush()
         if self.anchors[-1] != len(self.offsets) - 1:
             self.anchors.append(len(self.offsets) - 1)
+        self.first = item.position - number
         self.busiest, self.cells_hw = int(np.argmax(activity)), item.logits.shape
         # Far targets change slowly from one anchor to the next, so small caches serve most of them.
         self.view = lru_cache(64)(lambda anchor: View.of(self.load(self.anchors[anchor])[1]))
@@ -136,15 +136,15 @@ class Shot:
                 yield partial(maximum, each, marks)
 
     @timed("flow")
-    def finish(self, item: tuple[int, dict[int, Array]], cutoff: float) -> Result:
+    def finish(self, item: tuple[int, dict[int, Array]], cutoff: float) -> FrameLogits:
         """A frame's own logits, and those that both of its anchors have from far targets."""
         number, far = item
         stamps, rgb, logits, judged = self.load(number)
+        view = View.of(rgb)
         if min(own.max() for own in far.values()) > min(FAINT, cutoff):
-            view = View.of(rgb)
             warped = [warp(own, *estimate(view, self.view(anchor))) for anchor, own in far.items()]
             logits = np.maximum(logits, np.min(warped, 0))
-        return stamps, logits, judged
+        return FrameLogits(self.first + number, UniqueFrame(rgb, view, stamps), logits, {}, judged)
 
     def between_anchors(self, far: Iterator[Array]) -> Iterator[tuple[int, dict[int, Array]]]:
         around = {0: next(far)}
@@ -160,7 +160,7 @@ def unite(
     network: Executor,
     batch: int,
     cutoff: float,
-) -> Iterator[Result]:
+) -> Iterator[FrameLogits]:
     shots, reach = 0, -1
 
     def shot_of(item: FrameLogits) -> int:
@@ -177,10 +177,19 @@ def unite(
             shot = Shot(frames, file)
             far = ordered_map(call, shot.submit(predictor, network, batch), 1, THREADS * batch)
             finish = partial(shot.finish, cutoff=cutoff)
-            yield from ordered_map(finish, shot.between_anchors(far), THREADS)
+            yield from _linked(ordered_map(finish, shot.between_anchors(far), THREADS))
         finally:
             with suppress(OSError):  # it would try again to write what did not fit
                 file.close()
+
+
+def _linked(shot: Iterator[FrameLogits]) -> Iterator[FrameLogits]:
+    """Each with its flow to the frame before, should tracks ask for it."""
+    yield (before := next(shot))
+    for item in shot:
+        item.neighbours[before.position] = partial(match, item.frame.view, before.frame.view)
+        item.gap_seconds = float(item.frame.time - before.frame.time)
+        yield (before := item)
 
 
 def _followed(marks: Array, pair: FlowPair) -> Array:

@@ -55,7 +55,7 @@ class Window:
             positions = delayed(positions, stride and stride * self.sampler.unit + spare)
         for position in positions:
             yield self.settled[position]
-            self._forget(position)
+            self.forget(position)
 
     def _needed(self, spare: int) -> Iterator[int]:
         """The positions in the range that was asked for, and those that have a say in them."""
@@ -64,12 +64,12 @@ class Window:
             if self.side_of(timeline.held[timeline.beyond(position, -1, margin)].stamps[0]) > 0:
                 return
             if self.side_of(timeline.held[timeline.beyond(position, 1, margin)].stamps[-1]) < 0:
-                self.requested = self._forget(position)
+                self.requested = self.forget(position)
             else:
                 self._request_flow(timeline.beyond(position, 1, self.reach) + spare)
                 yield position
 
-    def _forget(self, position: int) -> int:
+    def forget(self, position: int) -> int:
         oldest = self.timeline.forget(position, max(self.reach, PASSES + 2 + self.sampler.widest))
         self.keys.forget(oldest)
         self.settled = {p: logits for p, logits in self.settled.items() if p >= oldest}
@@ -91,16 +91,18 @@ class Window:
             batch = Batch(self.predictor)
             for position in group:
                 if self.sampler.stride_of(position) == stride:
-                    self.settled[position] = self._settle(position, batch)
+                    self.settled[position] = self.settle(position, batch)
             if batch.requests:
                 batch.start(network)
             yield from group
 
-    def _settle(self, position: int, batch: Batch) -> Callable[[], FrameLogits]:
+    def settle(self, position: int, batch: Batch) -> Callable[[], FrameLogits]:
         timeline, frame = self.timeline, self.timeline.held[position]
         steps = [route for way in (-1, 1) for route in timeline.walk(position, way, 1)]
         sides = {route[-1]: timeline.later(route) for route in steps}
-        known = partial(partial, FrameLogits, position, frame, neighbours=sides)
+        gap = abs(float(timeline.held[min(sides)].time - frame.time)) if sides else 1.0
+        item = partial(FrameLogits, position, frame, neighbours=sides, gap_seconds=gap)
+        known = partial(partial, item)
         if (logits := self.sampler.between(position, self.settled)) is not None:
             return known(logits)
 
@@ -117,7 +119,7 @@ class Window:
         pairs = [*map(timeline.joined, composed), *map(timeline.far_pair, far)]
         inputs = timeline.prepare(gather, *pairs)
         result = batch.add(self.keys.source(position), inputs.result, len(targets))
-        return lambda: FrameLogits(position, frame, result(), sides)
+        return lambda: item(result())
 
     def _telling(self, routes: list[Route], far: list[Route]) -> list[Route]:
         """The targets that may show motion. What creeps changes less in a gap than noise does."""

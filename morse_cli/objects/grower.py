@@ -1,20 +1,17 @@
 """Choosing, among SAM's candidates, the object that a moving region belongs to."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import batched, compress
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Frame, Mask, connected_regions, enlarge, regions_touching
+from morse_cli.frames import Array, Mask, enlarge
 from morse_cli.model.config import MAX_LOGIT
-from morse_cli.objects.identities import Identities
-from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt, Sam
+from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt
 
 Propose = Callable[[list[Prompt]], list[Candidates]]
+Objects = dict[int, Array]  # [side, side] logits, by the track that each grew from
 
 SQUARE = (MASK_SIDE, MASK_SIDE)
 MOST_REGIONS = 8  # the largest in a frame; the rest stay as they are
@@ -29,46 +26,34 @@ class Region(NamedTuple):
     inside: Array  # [side, side] bool
     logits: Array  # its own, and none of other regions
     grows: bool
-
-
-def grow(masks: Iterable[Mask], frames: Iterable[Frame], sam: Sam) -> Iterator[Mask]:
-    identities = Identities()
-    for group in batched(zip(masks, frames, strict=False), sam.frames_at_once, strict=False):
-        found = [regions_of(mask) for mask, _ in group]
-        grows = [any(region.grows for region in regions) for regions, _ in found]
-        embeddings = iter(sam.embed([frame.rgb for _, frame in compress(group, grows)]))
-        for (mask, frame), regions, embedded in zip(group, found, grows, strict=True):
-            propose = partial(sam.propose, next(embeddings) if embedded else [])
-            objects = find_objects(*regions, identities.follow(frame), propose, sam.largest_batch)
-            owners = identities.assign(frame.stamp.time, [logits > 0 for logits in objects])
-            if not objects:
-                yield replace(mask, identities=np.zeros(SQUARE, np.uint8))
-            else:
-                each = np.stack(objects).clip(-MAX_LOGIT, MAX_LOGIT)
-                yield Mask(mask.stamp, each.max(0), 0.0, np.array(owners, np.uint8)[each.argmax(0)])
+    track: int
 
 
 def regions_of(mask: Mask) -> tuple[list[Region], Array]:
-    """The moving regions, largest first, and all that moves."""
+    """Each track's moving region, largest first, and all that moves."""
+    assert mask.identities is not None
     logits = enlarge(mask.logits, SQUARE) - np.float32(mask.cutoff)
+    owners = cv2.resize(mask.identities, SQUARE, interpolation=cv2.INTER_NEAREST_EXACT)
     moving, regions = logits > 0, []
-    pieces, areas = connected_regions(moving)
-    for rank, piece in enumerate(np.argsort(-areas[1:]) + 1):
-        inside, grows = pieces == piece, rank < MOST_REGIONS and areas[piece] >= SMALLEST_REGION
-        own = np.where(regions_touching(moving, inside), logits, np.float32(-MAX_LOGIT))
-        regions.append(Region(inside, own, grows))
+    numbers, areas = np.unique(owners[moving & (owners > 0)], return_counts=True)
+    for rank, place in enumerate(np.argsort(-areas)):
+        inside = moving & (owners == numbers[place])
+        grows = rank < MOST_REGIONS and areas[place] >= SMALLEST_REGION
+        near = cv2.dilate(inside.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        own = np.where(inside | (near & ~moving), logits, np.float32(-MAX_LOGIT))
+        regions.append(Region(inside, own, grows, int(numbers[place])))
     return regions, moving
 
 
 def find_objects(
     regions: list[Region], moving: Array, known: Sequence[Array], propose: Propose, at_once: int
-) -> list[Array]:
-    """Each object's [side, side] logits. A region that SAM makes nothing of is kept as it is.
+) -> Objects:
+    """A region that SAM makes nothing of is kept as it is.
 
     An answer can make later prompts needless, so `at_once` is how many to send on the chance.
     """
     areas: dict[tuple[int, bool], Array] = {}  # of a region's earlier whole, and then its own
-    for number, (inside, logits, grows) in enumerate(regions):
+    for number, (inside, logits, grows, _) in enumerate(regions):
         # A hand that belonged to a person a frame ago still does, though SAM may not say so.
         wholes = (c for c in known if c[inside].mean() > 0.7 and c.sum() > 3 * inside.sum())
         if grows and (whole := next(wholes, None)) is not None:
@@ -84,8 +69,8 @@ def find_objects(
             answers.update(zip(asked, propose(prompts), strict=True))
         return answers[key]
 
-    objects, taken = [], np.zeros(SQUARE, bool)
-    for number, (inside, logits, grows) in enumerate(regions):
+    objects, taken = {}, np.zeros(SQUARE, bool)
+    for number, (inside, logits, grows, track) in enumerate(regions):
         if taken[inside].mean() > 0.5:
             continue
         found = None
@@ -93,7 +78,7 @@ def find_objects(
             found = _found_again(areas[number, False], moving, answer(number, False)[0])
         if found is None:
             found = _grown(logits, moving, *answer(number, True)) if grows else logits
-        objects.append(found)
+        objects[track] = found.clip(-MAX_LOGIT, MAX_LOGIT)
         taken |= found > 0
     return objects
 

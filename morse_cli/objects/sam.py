@@ -53,7 +53,6 @@ class Sam(OnDevice):
                 f"{name}: damaged, or not a SAM 2 checkpoint{remedy_for(folder)}"
             ) from error
         super().__init__(device, largest_batch=1 if device.type == "cpu" else 16)
-        self.frames_at_once = max(1, self.largest_batch // 4)
         with exclusive(device):
             self.model, self.imagenet = model.eval().to(device), torch.tensor(IMAGENET).to(device)
 

@@ -93,8 +93,11 @@ def _write_sequence(clip: Clip, masks: Iterable[Mask], folder: Path, matte: Matt
         if as_stored:
             alpha = clip.orientation_at(stamp.index).inverse.apply(alpha)
         if matte.instances and mask.identities is not None:
+            indices = np.where(
+                mask.identities > 0, (mask.identities - 1) % 254 + 1, 0
+            )  # DAVIS reserves 255
             owners = cv2.resize(
-                mask.identities, alpha.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+                indices.astype(np.uint8), alpha.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
             )
             data = stills.palette_png(owners & alpha)
         else:

@@ -34,6 +34,7 @@ class Card:
     bend: Array | None = None
     shifts: Array | None = None
     is_light: bool = False  # a shadow or a reflection: it changes the picture, but not the labels
+    actor: int = 0  # which thing it is a part of, from 1
 
     def texture(self, frame: int) -> Array:
         return self.textures[frame % len(self.textures)]

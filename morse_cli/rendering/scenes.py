@@ -166,8 +166,7 @@ class SceneBuilder:
         role = self._role(self._on_relief(relief, u, v + 0.01), height)
         texture = with_alpha(picture, cv2.GaussianBlur(mask, (3, 3), 0.7))
         texture = np.ascontiguousarray(texture[y : y + height, x : x + width])
-        self.cards += actors.cut_out(self.rng, role, [texture], width / height)
-        self.roles.append(role)
+        self._enter(role, actors.cut_out(self.rng, role, [texture], width / height))
 
     def _role(self, feet: Array, height_px: float, lively: bool = True) -> Role:
         rng = self.rng
@@ -205,8 +204,11 @@ class SceneBuilder:
         cards = actors.cast(self.rng, self.props, role, vehicle)
         if grounded and self.rng.random() < 0.6:
             cards.append(actors.shadow(self.rng, role, cards[0].texture(0)[..., 3]))
-        self.cards += cards
+        self._enter(role, cards)
+
+    def _enter(self, role: Role, cards: list[Card]) -> None:
         self.roles.append(role)
+        self.cards += [replace(card, actor=len(self.roles)) for card in cards]
 
     def _foreground(self, depth: float) -> None:
         """Still things that sweep by close to the lens, and reflections: both mislead flow."""

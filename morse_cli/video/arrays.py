@@ -4,8 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import chain, islice
+from math import isfinite
+from numbers import Real
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +20,7 @@ from morse_cli.video import stills
 from morse_cli.video.clip import Clip, Scale, scaled
 
 Picture = Array | str | PathLike[str]
+Timed = tuple[Picture, float | Fraction]  # with its seconds
 
 _WANTED = "give uint8 [H, W, 3] RGB or [H, W] grey"
 
@@ -28,7 +32,7 @@ class ArrayClip(Clip):
 
     def __init__(
         self,
-        pictures: Iterable[Picture],
+        pictures: Iterable[Picture] | Iterable[Timed],
         start: Span | None,
         end: Span | None,
         rate: Fraction | None,
@@ -42,9 +46,12 @@ class ArrayClip(Clip):
         # Its rows would pass for grey frames.
         if isinstance(pictures, np.ndarray) and pictures.ndim == 3 and pictures.shape[2] <= 4:
             raise OptionError("the source is one frame; give several, or use `pair`")
-        rest = (as_rgb(picture)[0] for picture in pictures)
+        rest = map(_timed, pictures)
         first = list(islice(rest, 1))
-        self.size_hw = first[0].shape[:2] if first else (1, 1)
+        if first:
+            self.size_hw, self.origin = first[0][0].shape[:2], first[0][1] or self.origin
+        else:
+            self.size_hw = 1, 1
         self.trail: deque[Frame] = deque(maxlen=None if twice else 0)
         self.unread = [chain(first, rest)]
 
@@ -53,10 +60,13 @@ class ArrayClip(Clip):
         frames = self._read(self.unread.pop()) if self.unread else trailing
         return (Frame(f.stamp, resize(f.rgb, scaled(f.stamp.size_hw, scale))) for f in frames)
 
-    def _read(self, pictures: Iterable[Array]) -> Iterator[Frame]:
+    def _read(self, pictures: Iterable[tuple[Array, Fraction | None]]) -> Iterator[Frame]:
         try:
-            for index, rgb in enumerate(pictures):
-                time = index / self.rate
+            time = None
+            for index, (rgb, given) in enumerate(pictures):
+                before, time = time, self.origin + index / self.rate if given is None else given
+                if before is not None and time <= before:
+                    raise OptionError(f"frame {index} is at {float(time)} s, not after the last")
                 if self.ended(index, time):
                     return
                 if self.started(index, time):
@@ -66,6 +76,15 @@ class ArrayClip(Clip):
                     yield frame
         except Exception as error:  # the caller's own, which it gets after the masks so far
             self.failure = error
+
+
+def _timed(item: Any) -> tuple[Array, Fraction | None]:
+    if not (isinstance(item, tuple) and len(item) == 2):
+        return as_rgb(item)[0], None
+    picture, seconds = item
+    if not isinstance(seconds, Real) or not isfinite(seconds):
+        raise OptionError("a frame with its time is (frame, seconds)")
+    return as_rgb(picture)[0], Fraction(round(float(seconds) * 10**6), 10**6)
 
 
 def as_rgb(*pictures: Picture) -> list[Array]:

@@ -9,7 +9,7 @@ from morse_cli.errors import MorseError
 from morse_cli.frames import MAX_PIXELS
 
 # Playlists and scripts, which could open other files or URLs, are not among these.
-_FORMATS = (
+FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,gif,apng,mxf,dv,nut,ivf,obu,"
     "h264,hevc,m4v,mjpeg,jpeg_pipe,yuv4mpegpipe,rm,dhav,wtv"
 )
@@ -25,7 +25,7 @@ def open_input(path: Path) -> InputContainer:
         return av.open(
             f"file:{path.absolute()}",
             options=PIXEL_LIMIT,
-            container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
+            container_options={"protocol_whitelist": "file", "format_whitelist": FORMATS},
         )
     except PermissionError as error:
         raise MorseError(f"{path}: permission denied") from error

@@ -1,6 +1,7 @@
 """From the paths that a user names to clips, and to the names of all that is passed over."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,13 @@ class Found:
 class Sources:
     paths: Sequence[Path]
     recursive: bool = False
+
+    def __post_init__(self) -> None:
+        for path in self.paths:
+            if re.match(r"(?i)(rtsp|http|rtmp)s?:[/\\]", str(path)) and not path.exists():
+                raise MorseError(
+                    "an input is an address, and no such file; only `watch` opens those"
+                )
 
     @property
     def is_batch(self) -> bool:

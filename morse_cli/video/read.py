@@ -38,7 +38,7 @@ class VideoClip(Clip):
             if first is None:
                 raise MorseError(f"{self.path}: no frame can be decoded (damaged, or over 16K)")
             self.orientation = Orientation.of(first)
-            self.size_hw = shown_size(first, _exact(stream.sample_aspect_ratio))
+            self.size_hw = shown_size(first, exact(stream.sample_aspect_ratio))
             check_size(self.path, self.size_hw)
             self._set_clock(container, stream, fps)
             self._list_streams(container, stream)
@@ -64,16 +64,16 @@ class VideoClip(Clip):
     ) -> None:
         raw = container.format.flags & av.format.Flags.no_timestamps.value
         if raw or container.format.name == "jpeg_pipe":
-            stated = _exact(stream.codec_context.framerate)
+            stated = exact(stream.codec_context.framerate)
             stated = stated if stated and stated <= 1000 else None
             self.rate, self.retimed = fps or stated or _USUAL_RATE, bool(fps)
             if not fps and not stated:
                 self.remarks.append(f"states no frame rate, so {self.rate} is used; see --fps")
         else:
-            self.rate = _nominal_rate(stream)
+            self.rate = nominal_rate(stream)
             if fps and abs(fps / self.rate - 1) > 0.01:
                 self.remarks.append("has a clock of its own, so --fps is not used")
-        self.time_base = (not self.retimed and _exact(stream.time_base)) or 1 / self.rate
+        self.time_base = (not self.retimed and exact(stream.time_base)) or 1 / self.rate
         self.origin = Fraction(container.start_time or 0, av.time_base)
 
     def _list_streams(self, container: InputContainer, used: av.VideoStream) -> None:
@@ -221,7 +221,7 @@ class _Reach:
         return kind in ("matroska", "flv", "mxf") and self.end + slack < stated
 
 
-def _exact(ratio: av.AVRational | None) -> Fraction | None:
+def exact(ratio: av.AVRational | None) -> Fraction | None:
     """FFmpeg gives zero for what a file does not state."""
     return Fraction(ratio.num, ratio.den) if ratio else None
 
@@ -230,9 +230,9 @@ def _is_indexed(container: InputContainer) -> bool:
     return container.format.name.startswith(_INDEXED)
 
 
-def _nominal_rate(stream: av.VideoStream) -> Fraction:
+def nominal_rate(stream: av.VideoStream) -> Fraction:
     rates = (stream.average_rate, stream.guessed_rate)
-    average, guessed = (_exact(rate) if rate and rate <= 1000 else None for rate in rates)
+    average, guessed = (exact(rate) if rate and rate <= 1000 else None for rate in rates)
     # The average drifts from 30000/1001 with rounded timestamps; the guess can count fields.
     if guessed and average and abs(guessed / average - 1) < 0.02:
         return guessed

@@ -1,0 +1,1 @@
+"""Movers as things: which cells belong to which, from frame to frame."""
