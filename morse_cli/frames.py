@@ -37,6 +37,8 @@ class Stamp:
 class Frame:
     stamp: Stamp
     rgb: Array  # [H, W, 3] uint8, upright, at the size that the reader was asked for
+    grey_at: Callable[[Size], Array] | None = None  # from the original, which it keeps in memory
+    larger: Array | None = None  # what that gave, for the frames that are searched for specks
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,10 @@ def resize(picture: Array, size_hw: Size) -> Array:
     if picture.shape[0] * picture.shape[1] < size_hw[0] * size_hw[1]:
         return enlarge(picture, size_hw)
     return cv2.resize(picture, size_hw[::-1], interpolation=cv2.INTER_AREA)
+
+
+def grey_of(rgb: Array, size_hw: Size) -> Array:
+    return resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), size_hw)
 
 
 def connected_regions(marked: Array) -> tuple[Array, Array]:

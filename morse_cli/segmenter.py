@@ -18,7 +18,8 @@ from morse_cli.errors import MorseError, MorseWarning, OptionError
 from morse_cli.frames import Array, Frame, Mask, Size, Stamp, Watch, connected_regions, resize
 from morse_cli.geometry.flow import View, match
 from morse_cli.geometry.matches import lone_inputs
-from morse_cli.inference.pipeline import find_live, find_regions, surroundings
+from morse_cli.inference.closer import with_larger
+from morse_cli.inference.pipeline import find_live, find_regions, look_stride, surroundings
 from morse_cli.inference.postprocess import hysteresis
 from morse_cli.inference.predictor import Batch, Predictor, Source
 from morse_cli.inference.shapes import aligned, by_shape
@@ -101,7 +102,9 @@ class Segmenter:
         if settings.step:
             settings.check_reach(round(abs(settings.step.in_seconds(clip.rate)) * clip.rate))
         scale = partial(self._working_size, like_hw=clip.size_hw)
-        frames, opening = clip.frames_around(scale, surroundings(settings, clip.rate)), []
+        stride = None if watch else look_stride(settings, clip.rate)
+        frames = with_larger(clip.frames_around(scale, surroundings(settings, clip.rate)), stride)
+        opening = []
         if settings.live:
             frames = takewhile(lambda frame: clip.side_of(frame.stamp) <= 0, frames)
             runs = groupby(_shown(frames, clip, seen), lambda frame: frame.rgb.shape)

@@ -168,10 +168,10 @@ def test_a_piped_file_loses_nothing_and_its_clip_begins_early(watch, start, tmp_
     source = encode(tmp_path / name, marked(60, shown=range(30, 40)), 10, **more)
     pipe = start("cat", source, stdout=subprocess.PIPE).stdout
     out, err = watch("-", *BRIEF, "--clips", "cuts", delay=0.01, stdin=pipe).communicate()
+    assert "60 frames, 0 dropped, 1 event" in err
     begun, ended = map(json.loads, out.splitlines())
     assert (begun["start_seconds"], begun["motion_start_seconds"]) == (2, 3)
     assert (ended["end_seconds"], len(ended["tracks"])) == (4.2, 1)
-    assert "60 frames, 0 dropped, 1 event" in err
     times, pictures = decode(clip := tmp_path / ended["clip"])
     red = [number for number, rgb in enumerate(pictures) if rgb[..., 0].max() > 200]
     assert 10 <= red[0] <= 20 and len(red) == 10

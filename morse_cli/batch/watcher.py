@@ -6,9 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from fractions import Fraction
-from itertools import count
 from math import inf
-from os.path import lexists
 from pathlib import Path
 from threading import Event as Flag
 from time import monotonic
@@ -16,7 +14,7 @@ from typing import Any
 
 from morse_cli.batch.jobs import Model
 from morse_cli.errors import MorseError
-from morse_cli.events.detect import PROBATION_SECONDS, Detector, Event, Moment, Motion
+from morse_cli.events.detect import PROBATION_SECONDS, Detector, Event, Moment
 from morse_cli.events.rules import Rules
 from morse_cli.frames import Frame
 from morse_cli.storage.ownership import Claim, Destination
@@ -45,7 +43,7 @@ class Watcher:
 
     def __post_init__(self) -> None:
         self.tracker, self.recording = Tracker(), ExitStack()
-        self.announced: Motion | None = None
+        self.announced = False
         self.clip_path: Path | None = None
 
     def run(self, model: Model) -> None:
@@ -82,21 +80,16 @@ class Watcher:
         recorder = Recorder(clip, reach) if self.clips else None
         clip.tap = clip.tap if recorder else lambda _: None
         told, told_at = 0, -inf
-        try:
+        with self.recording:
             for mask in model().masks(clip, seen.append, tracker=self.tracker):
                 self._report(detector.add(seen.popleft(), mask), detector, recorder)
                 if clip.dropped > told and monotonic() - told_at > REMINDER_SECONDS:
-                    total, told, told_at = (
-                        self.dropped_frames + clip.dropped,
-                        clip.dropped,
-                        monotonic(),
-                    )
+                    told, told_at = clip.dropped, monotonic()
+                    total = self.dropped_frames + told
                     self.note(f"dropping frames to keep up, {total} so far; --fast drops fewer")
-        finally:
-            with self.recording:
-                self._report(detector.finish(), detector, recorder)
-            self.frames, self.dropped_frames = clip.index, self.dropped_frames + clip.dropped
-            self.left_out += detector.dropped
+            self._report(detector.finish(), detector, recorder)
+        self.frames, self.dropped_frames = clip.index, self.dropped_frames + clip.dropped
+        self.left_out += detector.dropped
 
     def _report(
         self, ended: Iterable[tuple[Event, Moment]], detector: Detector, recorder: Recorder | None
@@ -108,21 +101,18 @@ class Watcher:
                 recorder.write_until(event.end_seconds)
                 recorder.excerpt = None
             self.recording.close()
-            self.announced = None
+            self.announced = False
             self._emit("end", asdict(event))
         if motion := detector.open:
             if not self.announced:
                 self._start(motion.start, motion.begins, recorder)
-                self.announced = motion
             if recorder:
                 recorder.write_until(motion.last.end + detector.after)
 
     def _start(self, seconds: float, begins: float, recorder: Recorder | None) -> None:
-        self.events += 1
+        self.events, self.announced = self.events + 1, True
         if recorder and self.clips:
-            stem = f"{datetime.now():%Y%m%d-%H%M%S}"
-            names = (self.clips / f"{stem}{f'~{n}' * (n > 1)}.mp4" for n in count(1))
-            self.clip_path = next(path for path in names if not lexists(path))
+            self.clip_path = self.clips / f"{datetime.now():%Y%m%d-%H%M%S-%f}.mp4"
             claim = self.recording.enter_context(Claim(Destination(self.clip_path)))
             claim.check()
             self.recording.push(lambda failure, *_: None if failure else claim.commit())

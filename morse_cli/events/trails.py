@@ -14,6 +14,7 @@ PATH_SECONDS = 0.2  # between the points that are kept
 PERSISTS_SECONDS, SMALL_PERSISTS_SECONDS = 0.7, 1.5
 LARGE, SMALL = 0.025, 0.005  # of the frame: more than an insect, and no less than a drop or a flake
 STRAIGHT = 0.9  # of its way, that a brief mover must have gained
+LENGTHS = 3  # of its own, too: splashes that lie side by side can gain one or two
 FLURRY = 6  # small movers at once
 
 Point = tuple[float, float]
@@ -93,7 +94,9 @@ class Trail:
     @property
     def travels(self) -> bool:
         gained = hypot(*self.spot.travel)
-        return self.sightings > 3 and gained > max(1.5 * sqrt(self.spot.area), STRAIGHT * self.way)
+        return self.sightings > 3 and gained > max(
+            LENGTHS * sqrt(self.spot.area), STRAIGHT * self.way
+        )
 
     def report(self, start: float, end: float) -> dict[str, Any]:
         """Its part in the motion between two times."""

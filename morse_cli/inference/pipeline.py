@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from math import ceil
 from operator import call
 from threading import RLock
 
@@ -14,6 +15,7 @@ import torch
 
 from morse_cli.frames import Frame, Mask, Watch
 from morse_cli.geometry.matches import NEAR_GAPS
+from morse_cli.inference import closer
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
 from morse_cli.inference.live import Past, as_they_come
 from morse_cli.inference.postprocess import PASSES, FrameLogits, hysteresis, smooth
@@ -86,11 +88,15 @@ def find_regions(
         sampler = _sampler(timeline, settings, watch)
         holds = isinstance(sampler, Holder)
         keys = KeyFrames(timeline, 0 if holds else _key_reach(settings, clip.rate))
-        window = Window(timeline, keys, sampler, predictor, settings, clip.side_of)
+        stride = None if watch else look_stride(settings, clip.rate)
+        margin = PASSES + 1 + (ceil(closer.REACH * stride / timeline.gap_frames) if stride else 0)
+        window = Window(timeline, keys, sampler, predictor, settings, clip.side_of, margin)
         pending = window.submit(network, batch, batch * depth)
         stream: Iterator[FrameLogits] = map(call, delayed(pending, batch * depth))
         if settings.granularity != Granularity.PAIR and not holds:
             stream = smooth(stream)
+        if stride:
+            stream = closer.with_specks(stream, stride)
         stream = (item for item in stream if any(map(clip.holds, item.frame.stamps)))
         if isinstance(sampler, Holder):
             stream = (replace(item, logits=sampler.outcome(item.logits)) for item in stream)
@@ -127,6 +133,12 @@ def _sampler(timeline: Timeline, settings: Settings, watch: Watch | None) -> Sam
             return holder
     widest = 1 if settings.granularity == Granularity.PAIR else CARRY_GAPS
     return Carrier(timeline, widest, timeline.gap_frames)
+
+
+def look_stride(settings: Settings, rate: Fraction) -> int | None:
+    """The frames between two searches for specks, where there are any."""
+    plain = settings.fast or settings.live or settings.granularity == Granularity.PAIR
+    return None if plain else closer.stride_of(rate)
 
 
 def surroundings(settings: Settings, rate: Fraction) -> Fraction:

@@ -22,6 +22,7 @@ class UniqueFrame:
     rgb: Array
     view: View
     stamps: list[Stamp]
+    larger: Any = None  # see `Frame`
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)  # of pairs with later frames
 
     @property
@@ -34,14 +35,15 @@ Run = list[UniqueFrame]
 
 def unique_frames(frames: Iterable[Frame], merge_repeats: bool) -> Iterator[UniqueFrame]:
     """A short run of equal frames is one picture shown again; a long run is a still scene."""
-    each = (UniqueFrame(frame.rgb, View.of(frame.rgb), [frame.stamp]) for frame in frames)
+    each = (UniqueFrame(f.rgb, View.of(f.rgb), [f.stamp], f.larger) for f in frames)
     if not merge_repeats:
         yield from each
         return
     before: Run = []
     for run, after in pairwise(chain(_runs(each), [[]])):
         if run[1:] and _is_one_picture(before, run, after):
-            yield UniqueFrame(run[0].rgb, run[0].view, [frame.stamps[0] for frame in run])
+            larger = next((frame.larger for frame in run if frame.larger is not None), None)
+            yield UniqueFrame(run[0].rgb, run[0].view, [frame.stamps[0] for frame in run], larger)
         else:
             yield from run
         before = run

@@ -12,7 +12,7 @@ from morse_cli.frames import Array, Stamp
 from morse_cli.geometry.flow import CODEC_LEVELS, FlowPair
 from morse_cli.geometry.matches import NEAR_GAPS, Inputs, Target, inputs_of
 from morse_cli.inference.key_frames import KeyFrames
-from morse_cli.inference.postprocess import PASSES, FrameLogits
+from morse_cli.inference.postprocess import FrameLogits
 from morse_cli.inference.predictor import Batch, Predictor
 from morse_cli.inference.sampling import Sampler
 from morse_cli.inference.timeline import Route, Timeline
@@ -29,6 +29,7 @@ class Window:
     predictor: Predictor
     settings: Settings
     side_of: Callable[[Stamp], int]  # see `Clip.side_of`
+    margin: int = 0  # gaps from which later steps mix logits in
     requested: int = 0  # flow has been asked for up to this position
     settled: dict[int, Callable[[], FrameLogits]] = field(default_factory=dict)
 
@@ -59,7 +60,7 @@ class Window:
 
     def _needed(self, spare: int) -> Iterator[int]:
         """The positions in the range that was asked for, and those that have a say in them."""
-        timeline, margin = self.timeline, PASSES + 1 + self.sampler.widest
+        timeline, margin = self.timeline, self.margin + self.sampler.widest
         for position in takewhile(timeline.has, count()):
             if self.side_of(timeline.held[timeline.beyond(position, -1, margin)].stamps[0]) > 0:
                 return
@@ -70,7 +71,9 @@ class Window:
                 yield position
 
     def forget(self, position: int) -> int:
-        oldest = self.timeline.forget(position, max(self.reach, PASSES + 2 + self.sampler.widest))
+        oldest = self.timeline.forget(
+            position, max(self.reach, self.margin + 1 + self.sampler.widest)
+        )
         self.keys.forget(oldest)
         self.settled = {p: logits for p, logits in self.settled.items() if p >= oldest}
         return oldest

@@ -17,7 +17,7 @@ from morse_cli.objects.sam import MASK_SIDE, Sam
 
 GROW_SECONDS = Fraction(1, 4)
 LEAST_TRACKED = 0.6  # of the cells of a step, for anything to be carried over it
-OWN_WEIGHT = 0.05  # of a frame's own regions, against a well-tracked neighbour's 1
+OWN_WEIGHT = 0.15  # of a frame's own regions, against a well-tracked neighbour's 1
 
 
 @dataclass
@@ -65,11 +65,14 @@ def _completed(run: list[Stop], sam: Sam) -> Iterator[Mask]:
 
 def _carried(objects: Objects, steps: list[FlowPair]) -> Iterator[tuple[Objects, Array]]:
     """To the source of each step in turn, with how far each cell can be trusted."""
-    doubt = np.zeros(SQUARE, np.float32)
+    doubt, flow = np.zeros(SQUARE, np.float32), np.zeros((*SQUARE, 2), np.float32)
     for step in steps:
-        objects = {track: warp(logits, step.forward) for track, logits in objects.items()}
-        doubt = warp(doubt, step.forward) + step.uncertainty + 0.1
-        yield objects, 1 / (1 + cv2.blur(doubt, (3, 3)) ** 2)
+        flow = step.forward + warp(flow, step.forward)
+        doubt = warp(doubt, step.forward) + step.fb_error + 0.3
+        unlike = cv2.absdiff(warp(steps[0].target.colours, flow), step.source.colours)
+        errors = cv2.blur(doubt, (3, 3)) / 2, unlike.mean(-1, dtype=np.float32) / 5
+        trust = 1 / (1 + errors[0] ** 2 + errors[1] ** 2)
+        yield {track: warp(logits, flow) for track, logits in objects.items()}, trust
 
 
 def _between(mask: Mask, *sides: tuple[Objects, Array]) -> Objects:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import partial
 from itertools import chain, islice
 from math import isfinite
 from numbers import Real
@@ -14,7 +15,7 @@ import cv2
 import numpy as np
 
 from morse_cli.errors import OptionError
-from morse_cli.frames import Array, Frame, Stamp, check_size, resize
+from morse_cli.frames import Array, Frame, Stamp, check_size, grey_of, resize
 from morse_cli.spans import Span
 from morse_cli.video import stills
 from morse_cli.video.clip import Clip, Scale, scaled
@@ -58,7 +59,10 @@ class ArrayClip(Clip):
     def frames(self, scale: Scale = None) -> Iterator[Frame]:
         trailing = (frame for frame in iter(self.trail.popleft, None) if self.holds(frame.stamp))
         frames = self._read(self.unread.pop()) if self.unread else trailing
-        return (Frame(f.stamp, resize(f.rgb, scaled(f.stamp.size_hw, scale))) for f in frames)
+        return (
+            Frame(f.stamp, resize(f.rgb, scaled(f.stamp.size_hw, scale)), partial(grey_of, f.rgb))
+            for f in frames
+        )
 
     def _read(self, pictures: Iterable[tuple[Array, Fraction | None]]) -> Iterator[Frame]:
         try:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
 
 from morse_cli.errors import MorseError
-from morse_cli.frames import Array, Frame, Stamp, resize
+from morse_cli.frames import Array, Frame, Stamp, grey_of, resize
 from morse_cli.text import some_of
 from morse_cli.video import stills
 from morse_cli.video.clip import Clip, Scale, scaled
@@ -38,7 +39,14 @@ class ImageClip(Clip):
     def frames(self, scale: Scale = None) -> Iterator[Frame]:
         for stamp, levels in self._decoded(scale):
             rgb = stills.to_8_bits(levels, self.white)
-            yield Frame(stamp, resize(rgb, scaled(stamp.size_hw, scale)))
+            grey_at = partial(self._grey, stamp, rgb)
+            yield Frame(stamp, resize(rgb, scaled(stamp.size_hw, scale)), grey_at)
+
+    def _grey(self, stamp: Stamp, rgb: Array, size_hw: Size) -> Array:
+        if len(rgb) < size_hw[0]:  # a JPEG was decoded only as large as was asked
+            with stills.open_image(file := self.files[stamp.index]) as image:
+                rgb = stills.to_8_bits(stills.decode(image, file, size_hw), self.white)
+        return grey_of(rgb, size_hw)
 
     def originals(self) -> Iterator[av.VideoFrame]:
         for _, levels in self._decoded(None):

@@ -24,7 +24,7 @@ class FrameConverter:
     def __init__(self, orientation: Orientation, size_hw: Size, peak: float) -> None:
         self.orientation, self.peak = orientation, peak
         self.height, self.width = orientation.turned(size_hw)
-        self.reformatter = VideoReformatter()
+        self.reformatter, self.to_grey = VideoReformatter(), VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> Array:
         frame.colorspace, mapped = colour.matrix_of(frame), colour.needs_mapping(frame)
@@ -35,3 +35,9 @@ class FrameConverter:
         if mapped:
             rgb = colour.to_bt709(rgb, frame.color_trc, frame.color_primaries, self.peak)
         return self.orientation.apply(rgb)
+
+    def grey(self, frame: av.VideoFrame, size_hw: Size) -> Array:
+        """Its luma alone, which costs far less."""
+        height, width = self.orientation.turned(size_hw)
+        grey = self.to_grey.reformat(frame, width, height, "gray", interpolation="AREA", threads=1)
+        return self.orientation.apply(grey.to_ndarray())

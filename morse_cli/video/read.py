@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from itertools import chain, islice
 
 import av
@@ -98,7 +99,8 @@ class VideoClip(Clip):
         convert = FrameConverter(self.orientation, scaled(self.size_hw, scale), self.peak)
         digits = max(5, len(str((self.length or 1) - 1)))
         for index, time, frame in self._in_range():
-            yield Frame(Stamp(index, time, f"{index:0{digits}}", self.size_hw), convert(frame))
+            stamp = Stamp(index, time, f"{index:0{digits}}", self.size_hw)
+            yield Frame(stamp, convert(frame), partial(convert.grey, frame) if scale else None)
 
     def originals(self) -> Iterator[av.VideoFrame]:
         return (frame for _, _, frame in self._in_range())

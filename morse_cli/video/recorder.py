@@ -87,7 +87,10 @@ class Excerpt(ExitStack):
         self.streams["video"].time_base = _TICK
 
     def _add_encoder(self, rate: Fraction) -> None:
-        given, self.decoder = self.source.codec_context, av.CodecContext.create(self.source.name)
+        given, self.decoder = (
+            self.source.codec_context,
+            av.CodecContext.create(self.source.name, "r"),
+        )
         for name in ("extradata", "width", "height", "pix_fmt"):
             if value := getattr(given, name):
                 setattr(self.decoder, name, value)
