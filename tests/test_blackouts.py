@@ -34,7 +34,7 @@ def found_in(segmenter, frames, **more):
     [
         pytest.param(0.05, (170, 260), 4, id="large on bare ground"),
         pytest.param(1, (60, 110), 0.3, id="creeping"),
-        pytest.param(1, (170, 260), 0.4, id="large and slow", marks=KNOWN_FAILURE),
+        pytest.param(1, (170, 260), 0.4, id="large and slow"),
         pytest.param(1, (90, 70), 70, id="a sixth of the frame a step", marks=KNOWN_FAILURE),
     ],
 )

@@ -81,9 +81,11 @@ def test_the_davis_layout_with_the_model_and_the_frozen_test(morse, tmp_path, st
 
 def test_the_benchmark_needs_no_data(morse, monkeypatch):
     monkeypatch.setattr(synthetic, "CLIPS_A_SETTING", 1)
+    monkeypatch.setattr(synthetic, "TINY_CLIPS", 1)
     scores = report(morse)
-    assert list(scores) == ["synthetic", "static", "dynamic-static", "dynamic"]
+    assert list(scores) == ["synthetic", "static", "dynamic-static", "dynamic", "tiny"]
     assert scores["dynamic"]["overall"]["J&F"] > 50
+    assert scores["dynamic"]["overall"]["IDF1"] > 40
 
 
 def test_bench_accounts_for_each_run(morse, example):

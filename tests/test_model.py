@@ -147,7 +147,7 @@ def test_the_shipped_weights_name_their_recipe_and_their_parent():
     with safe_open(shipped(), "pt") as file:
         header = json.loads(file.metadata()["morse"])
     recipe = json.loads(json.dumps(asdict(Recipe.read(shipped("recipe.toml")))))
-    assert header["recipe"] | {"start": None} == recipe
+    assert header["recipe"] | {"start": None, "freeze_encoders": None} == recipe
     assert (header["steps"], len(header["parent"])) == (recipe["steps"], 64)
 
 

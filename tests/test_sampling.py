@@ -12,6 +12,7 @@ from morse_cli.geometry.change import unchanged
 from morse_cli.geometry.flow import View, match
 from morse_cli.inference.predictor import Batch
 from morse_cli.inference.sampling import carried
+from morse_cli.tracks.tracker import Tracker
 from morse_cli.video.arrays import ArrayClip
 
 SIZE_HW = (96, 160)
@@ -79,6 +80,13 @@ def visit(first, last, count):
 def test_an_empty_noisy_view_never_reaches_the_network(segmenter, judged):
     masks = list(segmenter(fast=True).segment(visit(99, 100, 20)))
     assert (len(masks), len(judged)) == (20, 0)
+
+
+def test_held_frames_do_not_break_a_track(segmenter):
+    clip = ArrayClip(visit(0, 60, 48), None, None, Fraction(24), twice=False)
+    masks = list(segmenter(fast=True).masks(clip, None, Watch(np.any, Fraction(3, 10)), Tracker()))
+    assert {number for mask in masks for number in mask.travel} == {1}
+    assert masks[-1].travel[1] == pytest.approx((3 * 47, 0), abs=8)
 
 
 def test_a_watch_finds_the_same_start_and_end_from_few_frames(segmenter, judged):

@@ -67,7 +67,6 @@ def test_a_pair_grows_from_nothing_to_an_arm(segmenter, staged):
     assert overlap(arm, demo.moved(10, 20)) > 0.4
 
 
-@pytest.mark.xfail(reason="a known failure: distant lone pairs under parallax", strict=True)
 def test_a_distant_pair_marks_the_whole_walker(segmenter, staged):
     demo = staged()
     assert overlap(segmenter().pair(*demo.frames([10, 46])).moving, demo.moved(10, 46)) > 0.6

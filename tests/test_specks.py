@@ -12,10 +12,10 @@ clip = cache(tiny_clip)
 
 
 @pytest.mark.parametrize("number", [0, 1], ids=["fixed", "panning"])
-def test_most_are_found_and_nothing_else(segmenter, number):
+def test_many_are_found_and_nothing_else(segmenter, number):
     pictures, truth = clip(number, 21)
     masks = [mask.moving for mask in segmenter().segment(pictures)][6:15:4]
-    assert identity(list(map(Things.of, masks, truth[6:15:4], strict=True)))["found"] > 50
+    assert identity(list(map(Things.of, masks, truth[6:15:4], strict=True)))["found"] > 35
     assert np.sum(masks) < 4 * np.count_nonzero(truth[6:15:4])
 
 

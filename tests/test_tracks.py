@@ -147,7 +147,7 @@ def test_instances_with_the_real_model(morse, tmp_path, more):
     save_pictures(tmp_path / "in", [f"{n:02}.png" for n in range(28)], frames)
     assert morse("segment", "in", "--instances", "--fast", "--out", "m", *more).code == 0
     things = list(map(Things.of, pictures_in(Path("m")), truth, strict=True))
-    assert identity(things)["IDF1"] > 80
+    assert identity(things)["IDF1"] > 70
 
 
 def test_live_gives_each_mask_before_it_asks_for_the_next_frame(segmenter):

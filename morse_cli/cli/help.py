@@ -11,7 +11,7 @@ EXAMPLES = {
     "overlay": ("clip.mp4", "clip.mp4 --style cutout --out movers.mov"),
     "pair": ("before.jpg after.jpg", "before.jpg after.jpg --soft --out change.png"),
     "events": ("clip.mp4", "card/ --recursive --out report.html --clips cuts/"),
-    "watch": ("rtsp://camera.local/stream --fast --clips cuts/", "0 --line 320,0,320,480"),
+    "watch": ("rtsp://camera.local/stream --clips cuts/", "0 --line 320,0,320,480"),
     "eval": ("--fast", "DAVIS/ --out scores.json"),
     "bench": ("--end 100", "clip.mp4 --format mkv"),
     "train": ("data/ --out runs/new", "data/ --start morse.safetensors --out runs/tuned"),

@@ -35,13 +35,19 @@ def watch(source: Annotated[str, Argument(help=_SOURCE)], **options: Any) -> Non
     watcher = Watcher(address, rules, options["clips"], fps, emit, complain)
     if watcher.clips:
         check_writable(watcher.clips)
+
+    def stop(number: int, _: object) -> None:
+        """Between two frames, so that the open event and its clip end whole. A second is abrupt."""
+        signal.signal(number, signal.default_int_handler)
+        watcher.stop.set()
+
+    model = lazy_model(settings)
+    if address.kind not in ("pipe", "file"):  # or its first seconds would be dropped
+        model()
     with ExitStack() as stack:
-        # Between two frames, so that the open event and its clip end whole.
         for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(
-                signal.signal, number, signal.signal(number, lambda *_: watcher.stop.set())
-            )
-        watcher.run(lazy_model(settings))
+            stack.callback(signal.signal, number, signal.signal(number, stop))
+        watcher.run(model)
     for line in left_out(watcher.left_out):
         say(line, sys.stderr)
     frames = f"{watcher.frames} frames, {watcher.dropped_frames} dropped"

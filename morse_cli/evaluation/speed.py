@@ -23,7 +23,7 @@ from morse_cli.spans import parse_range
 from morse_cli.video.inputs import open_clip
 
 GPU_STAGES = ("transfer", "backbone", "frames", "targets")
-STAGES = ("start-up", "decode", "flow", *GPU_STAGES, "post-process", "write", "other")
+STAGES = ("start-up", "decode", "flow", *GPU_STAGES, "post-process", "specks", "write", "other")
 
 
 def benchmark(

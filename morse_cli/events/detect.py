@@ -97,12 +97,15 @@ class Detector:
         self.open: Motion | None = None
 
     @property
-    def watch(self) -> Watch:
+    def watch(self) -> Watch | None:
+        """None if every frame is needed: fast, dense traffic cannot be counted from a few."""
+
         def moves(marked: Array) -> bool:
             region = self._region(marked.shape)
             return self._enough(np.mean(marked if region is None else marked & region).item())
 
-        return Watch(moves, self.rules.span("min_length").in_seconds(self.clip.rate))
+        shortest = self.rules.span("min_length").in_seconds(self.clip.rate)
+        return None if self.lines else Watch(moves, shortest)
 
     def _enough(self, share: float) -> bool:
         return share > 0 and share >= self.least
@@ -135,7 +138,7 @@ class Detector:
             yield from self._take(self.waiting.popleft())
         if not latest or int(seconds) != int(latest.seconds):
             first = self.open or self.burst
-            self._retire(min(seconds - PATIENCE_SECONDS, first.begins if first else seconds))
+            self._retire(seconds - PATIENCE_SECONDS, first.begins if first else seconds)
 
     def finish(self) -> Iterator[tuple[Event, Moment]]:
         while self.waiting:
@@ -143,7 +146,7 @@ class Detector:
         self._promote()
         if self.open:
             yield self._close(self.open)
-        self._retire(np.inf)
+        self._retire(np.inf, np.inf)
 
     def _take(self, moment: Moment) -> Iterator[tuple[Event, Moment]]:
         spots = moment.spots.items()
@@ -207,9 +210,11 @@ class Detector:
             ],
         ), peak
 
-    def _retire(self, seconds: float) -> None:
+    def _retire(self, seconds: float, open_since: float) -> None:
         """Forgets the tracks that ended before then, and counts those that no event had."""
-        for trail in [trail for trail in self.trails.values() if trail.end <= seconds]:
+        for trail in list(self.trails.values()):
+            if trail.end > seconds or (trail.large_enough and trail.end > open_since):
+                continue
             del self.trails[trail.number]
             passed = trail.within_roi, trail.counts, trail.large_enough, trail.reported
             if not trail.reported:

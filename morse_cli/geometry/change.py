@@ -10,7 +10,7 @@ PLAINLY = 96  # levels, which none of the causes below reaches
 MOST_SWAY = 1.0  # cells by which a mast may move the whole view
 SHIMMER = 0.2  # of an edge's contrast, by which a codec or that sway may change it
 NOISE_PEAK = 8.0  # Gaussian noise stays under this many times its mean size
-MOST_NOISE = 2.5  # that mean, in levels of a cell; any more could be a camera that moves
+MOST_NOISE = 3.0  # that mean, in levels of a cell; any more could be a camera that moves
 POOLED = 3  # cells to a side: noise averages out over these, and a faint mover does not
 
 
@@ -27,8 +27,9 @@ def unchanged(one: View, other: View) -> bool:
     sway = _by_sway(grey, changes[1])
     changes = [change - sway for change in changes]
     shimmer = SHIMMER * cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    # A codec renews a noisy block now and then, by twice its usual error in a cell or two.
     pooled_hw = (len(grey) // POOLED, grey.shape[1] // POOLED)
-    return _within_noise(changes, shimmer) and _within_noise(
+    return _within_noise(changes, shimmer + CODEC_LEVELS) and _within_noise(
         [resize(change, pooled_hw) for change in changes], resize(shimmer, pooled_hw) / 2
     )
 
@@ -44,7 +45,9 @@ def _by_sway(grey: Array, change: Array) -> Array:
 
 
 def _within_noise(changes: list[Array], shimmer: Array) -> bool:
-    red, green, blue = map(np.abs, changes)
-    noise = min(cv2.mean(green)[0], MOST_NOISE)
-    excess = cv2.max(cv2.max(red, green), blue) - shimmer
-    return bool(excess.max() <= CODEC_LEVELS + NOISE_PEAK * max(0, noise - 0.3))
+    """Each channel has its own, as a camera's colour is noisier than its brightness."""
+    for change in map(np.abs, changes):
+        noise = min(cv2.mean(change)[0], MOST_NOISE)
+        if (change - shimmer).max() > CODEC_LEVELS + NOISE_PEAK * max(0, noise - 0.3):
+            return False
+    return True

@@ -17,7 +17,7 @@ from morse_cli.geometry.warping import warp
 
 # Lengths are in pixels of the larger pictures.
 LEAST_CONTRAST, OVER_NOISE = 10, 2.7  # grey levels, and times the mean change
-LARGEST, PATCH, SEARCH = 12, 4, 24  # a speck's side; and radii
+LARGEST, PATCH, SEARCH = 12, 3, 24  # a speck's side; and radii
 LEAST_STEP = 1.5
 MOST_UNEVEN = 0.2  # cells
 LEAST_PLAIN = 0.4  # of the frame; less is a close scene, full of parallax
@@ -103,12 +103,14 @@ def _plain(pair: FlowPair) -> Array:
 
 
 def _near(marked: Array) -> Array:
-    return cv2.dilate(marked.view(np.uint8), np.ones((7, 7), np.uint8)) > 0
+    """Around what is larger than a speck. The network doubts most of the specks that it sees."""
+    large = cv2.erode(marked.view(np.uint8), np.ones((4, 4), np.uint8))
+    return cv2.dilate(large, np.ones((11, 11), np.uint8)) > 0
 
 
 def _step(own: Array, aligned: list[Array], centre: Array) -> Array | None:
     """The step forward in time that, with its opposite, explains a patch far better than none."""
-    point, reach = centre.astype(float), 2 * (PATCH + SEARCH) + 1
+    point, reach = centre.tolist(), 2 * (PATCH + SEARCH) + 1
     patch = cv2.getRectSubPix(own, (2 * PATCH + 1,) * 2, point)
     windows = [cv2.getRectSubPix(grey, (reach, reach), point) for grey in aligned]
     behind, ahead = (cv2.matchTemplate(window, patch, cv2.TM_SQDIFF) for window in windows)

@@ -1,7 +1,7 @@
 """Choosing key frames: the ViT runs on those, and frames that track well to one use its tokens."""
 
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from morse_cli.geometry.matches import can_propagate, key_frame_inputs
 from morse_cli.inference.predictor import KeyFrame, Source
@@ -21,8 +21,11 @@ class KeyFrames:
 
     def source(self, position: int) -> Source:
         held = self.timeline.held
-        routes = [(position,), *self._within_reach(position, 1), *self._within_reach(position, -1)]
-        route = max(routes, key=lambda route: (self._rank(route[-1]), -len(route)))
+        routes = [
+            route for way in (1, -1) for route in self.timeline.walk(position, way, self.reach)
+        ]
+        routes = sorted([(position,), *routes], key=lambda r: (-self._rank(r[-1]), len(r)))
+        route = next(filter(self._can_serve, routes))
         key, rgb = (
             self.keys.setdefault(route[-1], KeyFrame(held[route[-1]].rgb)),
             held[position].rgb,
@@ -37,18 +40,15 @@ class KeyFrames:
         numbers = (stamp.index // gap for stamp in stamps)
         return max(sum(n % period == 0 for period in PERIODS) for n in numbers)
 
-    def _within_reach(self, position: int, direction: int) -> list[Route]:
-        held, routes, changed = self.timeline.held, list[Route](), 0.0
-        for route in self.timeline.walk(position, direction, self.reach):
-            if abs(held[route[-1]].time - held[position].time) > SECONDS_A_STEP * self.reach:
-                break
-            step = self.timeline.later(route[-2:])()
-            changed += self.timeline.changed_share(*route[-2:])
-            # The second half of the reach is for pictures that hardly change.
-            if (len(routes) >= self.reach // 2 and changed > 0.4) or not can_propagate(step):
-                break
-            routes.append(route)
-        return routes
+    def _can_serve(self, route: Route) -> bool:
+        timeline, steps = self.timeline, list(pairwise(route))
+        seconds = abs(timeline.held[route[-1]].time - timeline.held[route[0]].time)
+        if seconds > SECONDS_A_STEP * self.reach:
+            return False
+        # The second half of the reach is for pictures that hardly change.
+        if len(steps) > self.reach // 2 and sum(starmap(timeline.changed_share, steps)) > 0.4:
+            return False
+        return all(can_propagate(timeline.later(step)()) for step in steps)
 
     def forget(self, oldest: int) -> None:
         self.keys = {position: key for position, key in self.keys.items() if position >= oldest}

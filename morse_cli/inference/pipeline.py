@@ -87,7 +87,7 @@ def find_regions(
         timeline = Timeline(source, settings.step, clip.rate, matching)
         sampler = _sampler(timeline, settings, watch)
         holds = isinstance(sampler, Holder)
-        keys = KeyFrames(timeline, 0 if holds else _key_reach(settings, clip.rate))
+        keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
         stride = None if watch else look_stride(settings, clip.rate)
         margin = PASSES + 1 + (ceil(closer.REACH * stride / timeline.gap_frames) if stride else 0)
         window = Window(timeline, keys, sampler, predictor, settings, clip.side_of, margin)

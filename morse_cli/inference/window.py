@@ -61,19 +61,24 @@ class Window:
     def _needed(self, spare: int) -> Iterator[int]:
         """The positions in the range that was asked for, and those that have a say in them."""
         timeline, margin = self.timeline, self.margin + self.sampler.widest
+        last = None
+
+        def is_early(position: int) -> bool:
+            return self.side_of(timeline.held[position].stamps[-1]) < 0
+
         for position in takewhile(timeline.has, count()):
-            if self.side_of(timeline.held[timeline.beyond(position, -1, margin)].stamps[0]) > 0:
+            if last is None and self.side_of(timeline.held[position].stamps[0]) > 0:
+                last = timeline.beyond(position, 1, margin)
+            if last is not None and position > last:
                 return
-            if self.side_of(timeline.held[timeline.beyond(position, 1, margin)].stamps[-1]) < 0:
+            if is_early(position) and is_early(timeline.beyond(position, 1, margin)):
                 self.requested = self.forget(position)
             else:
                 self._request_flow(timeline.beyond(position, 1, self.reach) + spare)
                 yield position
 
     def forget(self, position: int) -> int:
-        oldest = self.timeline.forget(
-            position, max(self.reach, self.margin + 1 + self.sampler.widest)
-        )
+        oldest = self.timeline.forget(position, max(self.reach, 1 + self.sampler.widest))
         self.keys.forget(oldest)
         self.settled = {p: logits for p, logits in self.settled.items() if p >= oldest}
         return oldest
@@ -118,11 +123,11 @@ class Window:
         near = [route for way in (-1, 1) for route in timeline.walk(position, way, NEAR_GAPS)]
         near = targets if self.settings.granularity == Granularity.PAIR else near or targets
         composed = list(dict.fromkeys(targets + near))
-        gather = partial(_inputs, composed + far, near + far)
+        gather = partial(_inputs, composed + far, [r in near for r in composed] + [True] * len(far))
         pairs = [*map(timeline.joined, composed), *map(timeline.far_pair, far)]
         inputs = timeline.prepare(gather, *pairs)
         result = batch.add(self.keys.source(position), inputs.result, len(targets))
-        return lambda: item(result())
+        return cache(lambda: item(result()))  # held frames know each other by their one array
 
     def _telling(self, routes: list[Route], far: list[Route]) -> list[Route]:
         """The targets that may show motion. What creeps changes less in a gap than noise does."""
@@ -142,10 +147,10 @@ def _nothing(cells_hw: tuple[int, ...]) -> Array:
     return np.full((*cells_hw, 3), -MAX_LOGIT, np.float32)
 
 
-def _inputs(routes: list[Route], shown: list[Route], *pairs: FlowPair | None) -> Inputs:
+def _inputs(routes: list[Route], shown: list[bool], *pairs: FlowPair | None) -> Inputs:
     others, context = list[Target](), list[int]()
-    for route, pair in zip(routes, pairs, strict=True):
+    for route, is_shown, pair in zip(routes, shown, pairs, strict=True):
         if pair:
-            context += [len(others)] * (route in shown)
+            context += [len(others)] * is_shown
             others.append(Target(pair, (len(route) - 1) * (1 if route[1] > route[0] else -1)))
     return inputs_of(others, context)

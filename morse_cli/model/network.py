@@ -42,8 +42,8 @@ class Morse(nn.Module):
         self.config = config
         self.vit = self.project = None
         if config.vit_depth:
-            # Pretrained weights replace these, so drawing random ones would only slow start-up.
-            with torch.device("meta" if config.vit_pretrained else torch.get_default_device()):
+            # Pretrained weights replace these. The meta device would cost a second of imports.
+            with torch.random.fork_rng([], enabled=config.vit_pretrained):
                 self.vit = ViT(config.vit_width, config.vit_depth)
             self.project = nn.Sequential(
                 nn.Dropout(0.15), nn.Conv2d(2 * config.vit_width, 2 * config.widths[-1], 1)

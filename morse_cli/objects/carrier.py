@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -79,7 +80,7 @@ def _between(mask: Mask, *sides: tuple[Objects, Array]) -> Objects:
     """Where the flow fails on both sides, the frame's own region decides."""
     own = {region.track: region.logits for region in regions_of(mask)[0]}
     (behind, _), (ahead, _) = sides
-    objects = {}
+    objects: dict[int, Any] = {}
     for track in [*filter(ahead.__contains__, behind), *own]:
         known = [(each[track], weight) for each, weight in sides if track in each]
         covered = any(

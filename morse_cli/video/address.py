@@ -32,7 +32,7 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Address:
         if text == "-":
-            return cls("standard input", "pipe", "pipe:0")
+            return cls("standard input", "pipe", "fd:")
         if found := re.fullmatch(r"(?:/dev/video)?(\d+)|camera:(.+)", text):
             return cls(f"camera {found[1] or found[2]}", "camera", found[1] or found[2])
         if not (found := re.fullmatch(r"(\w+)://([^/?#]*)(.*)", text, re.DOTALL)):
@@ -53,7 +53,7 @@ class Address:
             location = pattern.format(location)
             options |= {"framerate": "30"} if form == "avfoundation" else {}
         else:
-            options["protocol_whitelist"] = _PROTOCOLS.get(self.kind, "pipe")
+            options["protocol_whitelist"] = _PROTOCOLS.get(self.kind, "fd")
             options["format_whitelist"] = f"{FORMATS},mpjpeg,rtsp,hls"
         if self.kind in _PROTOCOLS:
             options |= {"rtsp_transport": "tcp", "tls_verify": "1"}

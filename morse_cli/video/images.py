@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from morse_cli.errors import MorseError
-from morse_cli.frames import Array, Frame, Stamp, grey_of, resize
+from morse_cli.frames import Array, Frame, Size, Stamp, grey_of, resize
 from morse_cli.text import some_of
 from morse_cli.video import stills
 from morse_cli.video.clip import Clip, Scale, scaled

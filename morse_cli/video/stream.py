@@ -51,7 +51,7 @@ class Feed:
         self.waiting, self.bytes = deque[Arrival](), 0
         self.pace = deque([(monotonic(), 0.0)])  # the wall's clock, and the seconds read by then
         self.held_up = -PACE_SECONDS  # when the source last had to wait for us
-        self.ended = self.closed = self.recorded = False
+        self.ended = self.closed = self.recorded = self.is_piped_mp4 = False
         self.failure: MorseError | None = None
         Thread(target=self._read, daemon=True).start()
 
@@ -61,6 +61,7 @@ class Feed:
                 self.container = container
                 self.video = video_stream(container, Path(self.address.name))
                 self.recorded = self.address.kind == "file" or bool(container.duration)
+                self.is_piped_mp4 = self.address.kind == "pipe" and "mp4" in container.format.name
                 self._demux()
                 self._end()
                 with self.changed:  # its decoder is in use until then
@@ -143,7 +144,9 @@ class StreamClip(Clip):
         self.tap: Callable[[av.Packet], object] = self.early.append  # is given every packet
         self.decoded = self._decoded()
         if (first := next(self.decoded, (None, False))[0]) is None:
-            raise feed.failure or MorseError(f"{feed.address.name}: no frame can be decoded")
+            problem = feed.failure or f"{feed.address.name}: no frame can be decoded"
+            hint = "; an MP4 can be piped only if its index comes first, so use `< FILE`"
+            raise MorseError(f"{problem}{hint * feed.is_piped_mp4}")
         self.decoded = chain([(first, False)], self.decoded)
         self.rate, self.orientation = fps or nominal_rate(feed.video), Orientation.of(first)
         self.size_hw = shown_size(first, exact(feed.video.sample_aspect_ratio))
