@@ -41,7 +41,7 @@ def regions_of(mask: Mask) -> tuple[list[Region], Array]:
         grows = rank < MOST_REGIONS and areas[place] >= SMALLEST_REGION
         near = cv2.dilate(inside.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
         own = np.where(inside | (near & ~moving), logits, np.float32(-MAX_LOGIT))
-        regions.append(Region(inside, own, grows, int(numbers[place])))
+        regions.append(Region(inside, own, bool(grows), int(numbers[place])))
     return regions, moving
 
 
