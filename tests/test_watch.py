@@ -136,6 +136,7 @@ def test_it_outlasts_its_server_and_never_shows_the_password(watch, camera, blow
     kinds = [(line["type"], line["event"]) for line in lines]
     assert kinds == [("start", 1), ("end", 1), ("start", 2), ("end", 2)]
     assert lines[1]["motion_end_seconds"] < lines[2]["motion_start_seconds"]
+    assert "did not use" not in err
     assert "reconnecting" in err and "connected again" in err
     clips = tree(tmp_path / "cuts")
     assert sorted(f"cuts/{name}" for name in clips) == [lines[1]["clip"], lines[3]["clip"]]

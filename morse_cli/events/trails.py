@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from math import dist, hypot, sqrt
+from math import dist, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from morse_cli.events.rules import Line
 from morse_cli.frames import Array, Mask
 
 PATH_SECONDS = 0.2  # between the points that are kept
+BREAK_SECONDS = 0.45  # unseen for longer, one that does not yet count starts again
 PERSISTS_SECONDS, SMALL_PERSISTS_SECONDS = 0.7, 1.5
 LARGE, SMALL = 0.025, 0.005  # of the frame: more than an insect, and no less than a drop or a flake
 STRAIGHT = 0.9  # of its way, that a brief mover must have gained
@@ -57,6 +58,7 @@ class Trail:
     sightings: int = 1  # frames that only repeat a mask are none
     way: float = 0.0  # the length of its travel, with every bend
     calm_seconds: float = 0.0  # seen while nothing was falling
+    origin: Point = (0, 0)  # its travel when those four began
     counts: bool = False
     within_roi: bool = False
     large_enough: bool = False
@@ -65,9 +67,13 @@ class Trail:
     crossings: list[tuple[float, Line, bool]] = field(default_factory=list)
 
     def add(self, spot: Spot, seconds: float, duration: float, lines: list[Line]) -> None:
+        if self.path and not self.counts and seconds - self.end > BREAK_SECONDS:
+            # Splashes that follow each other in one place do not add up to a thing.
+            self.sightings, self.way, self.calm_seconds = 0, 0, 0
+            self.seen_seconds, self.origin = 0, spot.travel
         if spot is not self.spot or not self.path:
             self.sightings += spot is not self.spot
-            self.way += dist(spot.travel, self.spot.travel)
+            self.way += dist(spot.travel, self.spot.travel) * (self.sightings > 1)
             if len(self.path) > 1 and self.path[-1][0] - self.path[-2][0] < PATH_SECONDS:
                 self.path.pop()
             self.path.append((seconds, *spot.centre))
@@ -93,7 +99,7 @@ class Trail:
 
     @property
     def travels(self) -> bool:
-        gained = hypot(*self.spot.travel)
+        gained = dist(self.spot.travel, self.origin)
         return self.sightings > 3 and gained > max(
             LENGTHS * sqrt(self.spot.area), STRAIGHT * self.way
         )

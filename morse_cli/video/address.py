@@ -3,6 +3,7 @@
 import re
 import ssl
 import sys
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +59,8 @@ class Address:
         if self.kind in _PROTOCOLS:
             options |= {"rtsp_transport": "tcp", "tls_verify": "1"}
             options |= {"ca_file": file} if (file := ssl.get_default_verify_paths().cafile) else {}
+        # Which of them apply is known only once it is open, as an address may redirect.
+        warnings.filterwarnings("ignore", "The demuxer did not use these options")
         timeout = None if self.kind == "pipe" else (2 * STALL_SECONDS, STALL_SECONDS)
         try:
             return av.open(
