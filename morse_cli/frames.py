@@ -48,9 +48,7 @@ class Mask:
     stamp: Stamp
     logits: Array  # [h, w] float32
     cutoff: float = 0.0  # the threshold, as a logit
-    identities: Array | None = (
-        None  # [h, w] int32: each cell's track, or 0; if tracks were asked for
-    )
+    identities: Array | None = None  # [h, w] int32: each cell's track or 0, if asked for
     judged: bool = True  # False if no other frame shares its view: then empty means unknown
     travel: dict[int, Array] = field(default_factory=dict)  # each track's, in pixels, as (x, y)
 

@@ -102,7 +102,7 @@ class Segmenter:
         if settings.step:
             settings.check_reach(round(abs(settings.step.in_seconds(clip.rate)) * clip.rate))
         scale = partial(self._working_size, like_hw=clip.size_hw)
-        stride = None if watch else look_stride(settings, clip.rate)
+        stride = look_stride(settings, clip.rate, watch)
         frames = with_larger(clip.frames_around(scale, surroundings(settings, clip.rate)), stride)
         opening = []
         if settings.live:

@@ -244,14 +244,13 @@ class EventsJob(Job):
             review.add(detector.add(seen.popleft(), mask))
             review.note(detector.latest)
         review.add(detector.finish())
-        names = [f"{self._label(clip)}-{event.start_frame:06}.mp4" for event in review.events]
-        for name, event in zip(names, review.events, strict=True) if out else ():
-            first, end = Span(event.start_frame), Span(event.end_frame + 1)
-            sinks.to_excerpt(Path(out or "", name), replace(clip, start=first, end=end))
-        return review.findings() | {
-            "clips": names if out else [],
-            "dropped": dict(detector.dropped),
-        }
+        names = []
+        if out:
+            for event in review.events:
+                first, end = Span(event.start_frame), Span(event.end_frame + 1)
+                names.append(name := f"{self._label(clip)}-{event.start_frame:06}.mp4")
+                sinks.to_excerpt(out / name, replace(clip, start=first, end=end))
+        return review.findings() | {"clips": names, "dropped": dict(detector.dropped)}
 
     def _label(self, clip: Clip) -> str:
         return clip.path.stem if self.copy == 1 else f"{clip.path.stem}~{self.copy}"

@@ -86,14 +86,13 @@ def find_regions(
             source = stack.enter_context(closing(read_ahead(source, 2 * batch + 2)))
         timeline = Timeline(source, settings.step, clip.rate, matching)
         sampler = _sampler(timeline, settings, watch)
-        holds = isinstance(sampler, Holder)
         keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
-        stride = None if watch else look_stride(settings, clip.rate)
+        stride = look_stride(settings, clip.rate, watch)
         margin = PASSES + 1 + (ceil(closer.REACH * stride / timeline.gap_frames) if stride else 0)
         window = Window(timeline, keys, sampler, predictor, settings, clip.side_of, margin)
         pending = window.submit(network, batch, batch * depth)
         stream: Iterator[FrameLogits] = map(call, delayed(pending, batch * depth))
-        if settings.granularity != Granularity.PAIR and not holds:
+        if settings.granularity != Granularity.PAIR and not isinstance(sampler, Holder):
             stream = smooth(stream)
         if stride:
             stream = closer.with_specks(stream, stride)
@@ -135,10 +134,10 @@ def _sampler(timeline: Timeline, settings: Settings, watch: Watch | None) -> Sam
     return Carrier(timeline, widest, timeline.gap_frames)
 
 
-def look_stride(settings: Settings, rate: Fraction) -> int | None:
+def look_stride(settings: Settings, rate: Fraction, watch: Watch | None) -> int | None:
     """The frames between two searches for specks, where there are any."""
     plain = settings.fast or settings.live or settings.granularity == Granularity.PAIR
-    return None if plain else closer.stride_of(rate)
+    return None if plain or watch else closer.stride_of(rate)
 
 
 def surroundings(settings: Settings, rate: Fraction) -> Fraction:

@@ -110,14 +110,13 @@ class Window:
         sides = {route[-1]: timeline.later(route) for route in steps}
         gap = abs(float(timeline.held[min(sides)].time - frame.time)) if sides else 1.0
         item = partial(FrameLogits, position, frame, neighbours=sides, gap_seconds=gap)
-        known = partial(partial, item)
         if (logits := self.sampler.between(position, self.settled)) is not None:
-            return known(logits)
+            return partial(item, logits)
 
         routes = timeline.targets(position, self.settings.target_count)
         far = list(filter(None, (timeline.far(position, way) for way in (-1, 1) if self._far_gaps)))
         if not (targets := self._telling(routes, far)):
-            return known(_nothing(frame.view.grey.shape), judged=bool(routes))
+            return partial(item, _nothing(frame.view.grey.shape), judged=bool(routes))
 
         # The trunk sees the same whichever targets are asked for, so more never mark less.
         near = [route for way in (-1, 1) for route in timeline.walk(position, way, NEAR_GAPS)]

@@ -12,11 +12,11 @@ import numpy as np
 
 from morse_cli.errors import OptionError
 from morse_cli.frames import Mask
+from morse_cli.model.config import MAX_LOGIT
 from morse_cli.spans import Pick
 from morse_cli.video.clip import Clip
 
 NEAR_CELLS = 2.5  # a click this close to a mover is on it
-UNMARKED = -10.0
 
 
 @dataclass(frozen=True)
@@ -112,5 +112,5 @@ def _only(numbers: list[int] | None, mask: Mask) -> Mask:
     kept = mask.identities > 0 if numbers is None else np.isin(mask.identities, numbers)
     near = cv2.dilate(kept.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
     kept |= near & (mask.logits <= mask.cutoff)
-    logits = np.where(kept, mask.logits, np.float32(min(UNMARKED, mask.cutoff)))
+    logits = np.where(kept, mask.logits, np.float32(min(-MAX_LOGIT, mask.cutoff)))
     return replace(mask, logits=logits, identities=mask.identities * kept)
