@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from morse_cli.frames import Array, enlarge, resize
+from morse_cli.rendering.lens import smeared
 from morse_cli.rendering.props import Props, log_uniform, smooth_noise
 
 
@@ -37,6 +38,23 @@ def moving_light(rng: Generator, pictures: list[Array], ticks: Sequence[int]) ->
         light = light if bounded else light * area.clip(0, 1)
         lit.append(cv2.multiply(picture, 1 + light[..., None] * tint, dtype=cv2.CV_8U))
     return lit
+
+
+def snowfall(rng: Generator, pictures: list[Array], ticks: Sequence[int]) -> list[Array]:
+    """Faint flakes or streaks all over the picture, which draw the flow away from the scene."""
+    size_hw, count = pictures[0].shape[:2], int(log_uniform(rng, 200, 4000))
+    wind = rng.normal((0, 0.7), (0.8, 0.3)) * log_uniform(rng, 1, 12)
+    steps = wind * rng.uniform(0.4, 1.6, (count, 1)) + rng.normal(0, 0.2, (count, 2)) * wind.std()
+    places, glints = rng.random((count, 2)) * size_hw[::-1], rng.exponential(1, count)
+    blur, shutter, strength = rng.uniform(0.6, 1.6), rng.uniform(0, 0.5), rng.uniform(0.1, 0.5)
+    snowed = []
+    for picture, tick in zip(pictures, ticks, strict=True):
+        x, y = (np.floor(places + tick * steps).astype(int) % size_hw[::-1]).T
+        veil = np.zeros(size_hw, np.float32)
+        veil[y, x] = glints * strength * 5 * blur**2
+        veil = smeared(cv2.GaussianBlur(veil, (0, 0), blur), shutter * wind).clip(0, 0.7)
+        snowed.append(cv2.blendLinear(picture, np.full_like(picture, 235), 1 - veil, veil))
+    return snowed
 
 
 def bonnet(rng: Generator, props: Props, pictures: list[Array]) -> tuple[list[Array], Array]:

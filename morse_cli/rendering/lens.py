@@ -1,5 +1,6 @@
 """What a real camera adds to a picture. None of it is motion."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -58,6 +59,39 @@ class Lens:
         )
 
 
+class Mount:
+    """A camera that pans, zooms or is jolted where it stands, so that it sees no parallax."""
+
+    def __init__(self, rng: Generator, size_hw: Size, ticks: Sequence[int]) -> None:
+        sides, time = np.array(size_hw[::-1], float), np.array(ticks, float)[:, None]
+        jolt = log_uniform(rng, 0.002, 0.035) * (rng.random() < 0.7)
+        pan = rng.normal(0, (1, 0.3)) * log_uniform(rng, 0.001, 0.02) * (rng.random() < 0.6)
+        shifts = (time * pan + rng.normal(0, jolt, (len(ticks), 2))).clip(-0.12, 0.12)
+        rolls = rng.normal(0, 0.2 * jolt, len(ticks))
+        zooms = np.exp(time[:, 0] * rng.normal(0, 0.008) * (rng.random() < 0.15))
+        # Close enough in that no frame shows past the picture's edge.
+        spans = zooms / zooms.max() * (1 - 2 * np.abs(shifts).max() - 2 * np.abs(rolls).max())
+        self.views = []
+        for shift, roll, span in zip(shifts, rolls, spans, strict=True):
+            view = cv2.getRotationMatrix2D((sides / 2).tolist(), np.degrees(roll), span)
+            view[:, 2] += shift * sides
+            self.views.append(view)
+        speeds = (pan + rng.normal(0, jolt, (len(ticks), 2))) * sides
+        self.smears = speeds * rng.uniform(0, 0.4) * (rng.random() < 0.6)
+
+    def picture(self, frame: int, rgb: Array) -> Array:
+        return smeared(self._view(frame, rgb, cv2.INTER_LINEAR), self.smears[frame])
+
+    def labels(self, frame: int, labels: Array) -> Array:
+        return self._view(frame, labels, cv2.INTER_NEAREST)
+
+    def _view(self, frame: int, picture: Array, interpolation: int) -> Array:
+        flags, size_wh = interpolation | cv2.WARP_INVERSE_MAP, picture.shape[1::-1]
+        return cv2.warpAffine(
+            picture, self.views[frame], size_wh, flags=flags, borderMode=cv2.BORDER_REPLICATE
+        )
+
+
 def expose(rng: Generator, pictures: list[Array], moving: bool, wear: float = 1.0) -> list[Array]:
     """Blur, flicker, glare, noise and compression. `wear` scales how likely each is."""
 
@@ -74,12 +108,7 @@ def expose(rng: Generator, pictures: list[Array], moving: bool, wear: float = 1.
         if softness:
             picture = cv2.GaussianBlur(picture, (0, 0), softness * rng.uniform(0.9, 1.1))
         if smears:
-            kernel, (x, y) = (
-                np.zeros((7, 7), np.uint8),
-                rng.normal(0, (1.5, 0.8)).round().clip(-3, 3),
-            )
-            cv2.line(kernel, (int(3 - x), int(3 - y)), (int(3 + x), int(3 + y)), (1,))
-            picture = cv2.filter2D(picture, -1, kernel.astype(np.float32) / kernel.sum())
+            picture = smeared(picture, rng.normal(0, (1.5, 0.8)).clip(-3, 3))
         if flicker:
             gains = np.exp(rng.normal(0, flicker) + rng.normal(0, flicker / 5, 3))
             picture = cv2.transform(
@@ -96,6 +125,14 @@ def expose(rng: Generator, pictures: list[Array], moving: bool, wear: float = 1.
     if chance(0.35):
         return recompress(exposed, int(rng.integers(15, 30)), int(rng.choice([2, 250, 250])))
     return exposed
+
+
+def smeared(picture: Array, reach_xy: Array) -> Array:
+    """Motion blur, that many pixels to either side."""
+    x, y = reach_xy.round().clip(-8, 8).astype(int).tolist()
+    kernel = np.zeros((2 * abs(y) + 1, 2 * abs(x) + 1), np.uint8)
+    cv2.line(kernel, (abs(x) - x, abs(y) - y), (abs(x) + x, abs(y) + y), (1,))
+    return cv2.filter2D(picture, -1, kernel.astype(np.float32) / kernel.sum())
 
 
 @cache

@@ -12,6 +12,7 @@ from morse_cli.frames import Array, Size, enlarge
 from morse_cli.geometry.warping import warp
 from morse_cli.rendering import actors, sets
 from morse_cli.rendering.cards import Camera, Card, Label, Scene, rotation
+from morse_cli.rendering.lens import smeared
 from morse_cli.rendering.props import log_uniform, smooth_noise, with_alpha
 from morse_cli.rendering.scenes import SceneBuilder
 
@@ -125,6 +126,37 @@ class TrapBuilder(SceneBuilder):
                 self._stand(role, vehicle=True)
         return Scene(self._camera(1 / float(np.median(relief)), 0.9), self.cards)
 
+    def traffic_scene(self) -> Scene:
+        """Things that dash past a fixed camera, often too fast and too blurred for the flow."""
+        rng, still = self.rng, np.zeros((self.count, 3))
+        ground = self.props.backdrop(rng, self.size_hw)[0]
+        if rng.random() < 0.4:
+            verge = int(rng.uniform(0, 0.6) * len(ground))
+            ground[verge:] = bare(rng, ground[verge:])
+        self._hang(ground, np.full(sets.RELIEF_HW, 0.01, np.float32))
+        lane, typical = rng.normal(0, (1, 0.6)), log_uniform(rng, 0.1, 0.8)
+        speed_px = log_uniform(rng, 0.006, 0.14) * max(self.size_hw)
+        shutter, time = rng.uniform(0, 0.3) * (rng.random() < 0.6), self.ticks - self.count // 2
+        for _ in range(rng.integers(1, 2 + int(0.7 / typical))):
+            share = typical * log_uniform(rng, 0.7, 1.4)
+            u, v = rng.uniform(-0.05, 1.05), rng.uniform(0.4 * share, 1 + 0.5 * share)
+            feet = self._along_ray(u, v, 10 / share**0.5)
+            role = self._role(feet, share * min(self.size_hw), lively=False)
+            step_px = lane / np.hypot(*lane) * speed_px * rng.normal(rng.choice([-1, 1]), 0.2)
+            if rng.random() < 0.85:
+                path = np.pad(time * step_px * feet[2] / self.focal_px, ((0, 0), (0, 1)))
+                nearing = (time * step_px[1] / self.size_hw[0] * rng.uniform(0, 0.7)).clip(
+                    -0.7, 0.7
+                )
+                role = replace(role, feet=feet * np.exp(-nearing) + path, travels=True)
+            first = len(self.cards)
+            self._stand(role, vehicle=rng.random() < 0.75)
+            for card in self.cards[first:] if role.travels else ():
+                if len(card.textures) == 1:
+                    reach = shutter * step_px * len(card.texture(0)) / role.height_px
+                    card.textures = [smeared(card.texture(0), reach)]
+        return Scene(self._film(still, still, zoom=0), self.cards)
+
     def water_scene(self) -> Scene:
         """Things afloat. Ripples pass through the water, and are no more a mover than a shadow."""
         rng = self.rng
@@ -148,6 +180,12 @@ class TrapBuilder(SceneBuilder):
             face = with_alpha(self.props.surface(rng, 96))
             self.cards.append(Card([face], np.tile(pose, (self.count, 1, 1))))
         scene = super().street_scene()
+        driven = scene.camera.positions - scene.camera.positions[self.count // 2]
+        for lane in rng.permutation([0, -2.6, 2.6])[: rng.integers(4) * (self.liveliness > 0)]:
+            ahead = np.array([lane + rng.normal(0, 0.4), 1, log_uniform(rng, 5, 30)])
+            role = self._role(ahead, rng.uniform(1, 1.5) * self.focal_px / ahead[2], lively=False)
+            feet = ahead + scene.camera.positions + driven * rng.normal(0, 0.1)
+            self._add(replace(role, feet=feet, travels=True), True, vehicle=True)
         if rng.random() < 0.5:  # under a clear sky, most of the picture shows no travel at all
             sky = next(
                 c for c in scene.cards if c.relief is not None and c.label == Label.BACKGROUND
@@ -166,7 +204,11 @@ class TrapBuilder(SceneBuilder):
 
     def _travelling(self, role: actors.Role, slowest_px: float) -> actors.Role:
         if not self.creeps:
-            return super()._travelling(role, slowest_px)
+            # In view in the middle of the shot, where a sample's source is, however fast it goes.
+            role = super()._travelling(role, slowest_px)
+            first, middle = role.feet[[0, self.count // 2]]
+            aside = (first * middle[2] / first[2] - middle) * (1, 0, 0)
+            return replace(role, feet=role.feet + aside)
         heading = self.rng.normal(0, (1, 0.3, 0))
         step = heading / np.linalg.norm(heading) * log_uniform(self.rng, 0.16, 0.9)
         path = self.ticks * step * role.feet[0, 2] / self.focal_px

@@ -13,10 +13,11 @@ from morse_cli.geometry.matches import FAR_GAPS, NEAR_GAPS
 from morse_cli.geometry.warping import pixel_grid
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Label, Scene
-from morse_cli.rendering.conditions import bonnet, logo, moving_light, poor_sight, upset
-from morse_cli.rendering.lens import Lens, expose
+from morse_cli.rendering.conditions import bonnet, logo, moving_light, poor_sight, snowfall, upset
+from morse_cli.rendering.lens import Lens, Mount, expose
 from morse_cli.rendering.props import Props, log_uniform, smooth_noise
 from morse_cli.rendering.traps import TrapBuilder, bare
+from morse_cli.training.flat import Flat
 from morse_cli.training.footage import Footage, Video, difference, pick, recolour
 from morse_cli.training.labelled import NEAR, LabelledClip, Ticks, subtracted
 from morse_cli.training.recipe import SCENES, TRAPS
@@ -25,6 +26,7 @@ from morse_cli.video.stills import IGNORED
 
 FAR_PX = 1.2  # less than this against a far frame has no label: those who stand still sway as much
 BONNETS = {"street": 0.6, "static": 0.08, "walk": 0.06}
+UNSTEADY = {"traffic": 0.6, "varied": 0.3, "watched": 0.5, "big": 0.2, "crowd": 0.2, "light": 0.15}
 
 
 @dataclass
@@ -41,6 +43,14 @@ class ClipSampler:
         source = clip.ticks.index(0)
         if kind == "light" or rng.random() < 0.07:
             pictures = moving_light(rng, pictures, clip.ticks)
+        wear = 0 if kind == "flat" and rng.random() < 0.6 else 0.5 if clip.pose is None else 1
+        if rng.random() < UNSTEADY.get(kind, 0.06):
+            mount = Mount(rng, pictures[0].shape[:2], clip.ticks)
+            pictures = [mount.picture(*frame) for frame in enumerate(pictures)]
+            labels = {tick: mount.labels(source, own) for tick, own in clip.labels.items()}
+            clip = replace(clip, labels=labels, pose=None)
+        if rng.random() < (0.08 if kind in ("varied", "moving") else 0.025):
+            pictures = snowfall(rng, pictures, clip.ticks)
         if rng.random() < BONNETS.get(kind, 0.01):
             pictures, hidden = bonnet(rng, self.footage, pictures)
         elif rng.random() < 0.04:
@@ -50,7 +60,7 @@ class ClipSampler:
             hidden = hidden | blacked[source]
         lens = Lens(rng, pictures[0].shape[:2], len(pictures), moving=rng.random() < 0.6)
         pictures = poor_sight(rng, [lens.picture(*frame) for frame in enumerate(pictures)])
-        pictures = expose(rng, pictures, True, 1 if clip.pose is not None else 0.5)
+        pictures = expose(rng, pictures, True, wear)
         nearest = partial(
             cv2.resize, dsize=self.size_hw[::-1], interpolation=cv2.INTER_NEAREST_EXACT
         )
@@ -73,6 +83,8 @@ class ClipSampler:
         motion: dict[str, Any] = {"restlessness": 0.06, "freedom": 1.5}
         if kind == "creep":
             motion["creeps"], liveliness = True, 0.8
+        elif kind == "traffic":
+            liveliness = 0.8
         elif speed < (0.45 if kind in TRAPS else 0.22) and kind != "water":
             ticks, pace = NEAR, log_uniform(rng, 1.5, 7)
             liveliness *= rng.random() < 0.8
@@ -113,6 +125,18 @@ class ClipSampler:
             return _alike(ticks, plates[: len(ticks)], np.zeros(self.size_hw, np.uint8))
         builder = TrapBuilder(rng, self.footage, self.size_hw, len(plates), 1)
         return _film(builder.over_plates(plates), ticks)
+
+    def _flat(self) -> LabelledClip:
+        rng, ticks = self.rng, self._ticks()
+        ground, paint = pick(
+            rng, [(Flat(), Flat())] * 4 + [(Flat(), self.footage), (self.footage, Flat())]
+        )
+        plates = [ground.backdrop(rng, self.size_hw)[0]] * (2 * ticks[-1] + 1)
+        leap = log_uniform(rng, 0.3, 2)
+        return _film(
+            TrapBuilder(rng, paint, self.size_hw, len(plates), 1, leap=leap).over_plates(plates),
+            ticks,
+        )
 
     def _sway(self) -> LabelledClip:
         """Nobody stands perfectly still, and that does not make their whole body a mover."""

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.random import Generator
 
 from morse_cli.errors import MorseError
-from morse_cli.frames import Array, Size, resize
+from morse_cli.frames import Array, Size, connected_regions, resize
 from morse_cli.rendering.props import Props, log_uniform, with_alpha
 from morse_cli.training.recipe import Recipe
 from morse_cli.video.inputs import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, open_clip
-from morse_cli.video.stills import read_mask, read_matte
+from morse_cli.video.stills import IGNORED, read_mask, read_matte
 
 LONG_SIDE = 854
 STILLS_EVERY = 12
@@ -101,15 +101,17 @@ class Footage(Props):
         for video in self.moving + self.varied:
             if len(video.masks) != len(video.pictures):
                 raise MorseError(f"{root}: {video.name} needs a mask a frame in {video.name}/")
-        self.vehicles = [video for video in self.moving if video.name in recipe.vehicles]
+        self.vehicles = [
+            video for video in self.moving + self.varied if video.name in recipe.vehicles
+        ]
         self.people = [video for video in self.moving if video.name in recipe.people]
         wild = read("wild", STILLS_EVERY) + read("extra", STILLS_EVERY)
         self.watched = [
             video.against_background() for video in wild if video.name in recipe.fixed_cameras
         ]
-        self.scenery = (
-            self.moving + self.static + [r for r in wild if r.name not in recipe.fixed_cameras]
-        )
+        stills = [Video(video.pictures[::STILLS_EVERY], []) for video in self.varied]
+        stills += [video for video in wild if video.name not in recipe.fixed_cameras]
+        self.scenery = self.moving + self.static + stills
         # Footage that a user lacks is made up for by their own labelled clips.
         self.varied = self.varied or self.moving
         if recipe.mix.get("watched") and not self.watched:
@@ -118,7 +120,7 @@ class Footage(Props):
     def of_people(self) -> Footage:
         """With no other subjects, so that no vehicle is taught to sway."""
         own = copy(self)
-        own.moving = self.people or self.moving
+        own.moving = own.varied = self.people or self.moving
         own.scenery = [video for video in self.scenery if not video.masks] + own.moving
         return own
 
@@ -138,9 +140,14 @@ class Footage(Props):
         return recolour(rng, still.pictures)[0], mask
 
     def subject(self, rng: Generator, count: int, vehicle: bool = False) -> list[Array] | None:
-        video = pick(rng, self.vehicles if vehicle and self.vehicles else self.moving)
+        others = self.varied if count == 1 and rng.random() < 0.25 else self.moving
+        video = pick(rng, self.vehicles if vehicle and self.vehicles else others)
         frames = video.run(rng, count, 1)
-        boxes = np.array([cv2.boundingRect(video.masks[frame]) for frame in frames])
+        masks = [(video.masks[frame] > IGNORED) * np.uint8(255) for frame in frames]
+        if count == 1:  # one car out of a road full
+            regions, areas = connected_regions(masks[0] > 0)
+            masks[0] *= areas[regions] >= areas[1:].max(initial=1)
+        boxes = np.array(list(map(cv2.boundingRect, masks)))
         if boxes[:, 2:].min() < 16:
             return None
         size = boxes[:, 2:].max(0)
@@ -153,10 +160,8 @@ class Footage(Props):
         )
         side = rng.choice([1, -1])
         return [
-            np.ascontiguousarray(
-                with_alpha(picture, cv2.blur(video.masks[frame][window], (2, 2)))[:, ::side]
-            )
-            for picture, frame, window in zip(pictures, frames, windows, strict=True)
+            np.ascontiguousarray(with_alpha(picture, cv2.blur(mask[window], (2, 2)))[:, ::side])
+            for picture, mask, window in zip(pictures, masks, windows, strict=True)
         ]
 
 

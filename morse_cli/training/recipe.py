@@ -8,10 +8,10 @@ from morse_cli.errors import MorseError
 from morse_cli.model.config import CONFIGS, ModelConfig
 
 TRAPS = ("planes", "orbit", "rows")  # in which things seem to move far more often than they do
-BY_SIZE = ("big", "crowd", "tiny")
-SCENES = ("photo", "gesture", "walk", "world", "street", "creep", "water", *BY_SIZE, *TRAPS)
+BY_SIZE, BY_SPEED = ("big", "crowd", "tiny"), ("creep", "traffic")
+SCENES = ("photo", "gesture", "walk", "world", "street", *BY_SPEED, "water", *BY_SIZE, *TRAPS)
 PEOPLE = ("sway", "posed", "lean")
-FILMED = ("light", *PEOPLE, "wobble", "moving", "varied", "watched", "static", "pasted")
+FILMED = ("light", "flat", *PEOPLE, "wobble", "moving", "varied", "watched", "static", "pasted")
 
 
 @dataclass(frozen=True)
