@@ -118,12 +118,17 @@ def connected_regions(marked: Array) -> tuple[Array, Array]:
     return numbers, stats[:, cv2.CC_STAT_AREA]
 
 
+def dilated(marked: Array, side: int) -> Array:
+    """Bool, by a square of this side."""
+    return cv2.dilate(marked.view(np.uint8), np.ones((side, side), np.uint8)) > 0
+
+
 def regions_touching(marked: Array, seeds: Array) -> Array:
     """The connected regions of `marked` that hold any of `seeds`, and one pixel around them."""
     regions, areas = connected_regions(marked)
     kept = np.zeros(len(areas), np.uint8)
     kept[regions[seeds & marked]] = 1
-    return cv2.dilate(kept[regions], np.ones((3, 3), np.uint8)) > 0
+    return dilated(kept[regions], 3)
 
 
 def check_size(name: object, size_hw: Size) -> None:

@@ -44,6 +44,23 @@ def test_a_plain_mover_is_marked_in_every_frame(segmenter, contrast, box_hw, ste
     assert min(map(overlap, found_in(segmenter, frames), truth, strict=False)) > 0.6
 
 
+def test_a_flat_shape_on_a_flat_ground_is_marked(segmenter):
+    truth = np.zeros((8, *SIZE_HW), bool)
+    for number, own in enumerate(truth):
+        own[100:150, 60 + 6 * number : 110 + 6 * number] = True
+    frames = np.where(truth[..., None], np.uint8([220, 30, 30]), np.uint8(128))
+    assert min(map(overlap, found_in(segmenter, frames), truth, strict=True)) > 0.6
+
+
+def test_a_fast_mover_is_marked_under_a_jolted_camera(segmenter):
+    frames, truth = driving(scenery(1, SIZE_HW), (90, 110), 25, 10)
+    corners = np.random.default_rng(0).integers(0, 24, (10, 2))
+    views = [np.s_[y : y + 232, x : x + 424] for y, x in corners]
+    found = found_in(segmenter, [frame[view] for frame, view in zip(frames, views, strict=True)])
+    truth = [own[view] for own, view in zip(truth, views, strict=True)]
+    assert min(map(overlap, found, truth, strict=True)) > 0.6
+
+
 def test_three_pictures_a_second_stored_at_24_are_all_marked(segmenter):
     frames, truth = driving(scenery(1, SIZE_HW), (90, 70), 20, 4)
     found = found_in(segmenter, [frame for frame in frames for _ in range(8)], fps=24)

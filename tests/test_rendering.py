@@ -1,10 +1,11 @@
 import cv2
 import numpy as np
 import pytest
-from media import scenery
+from media import overlap, scenery
 
 from morse_cli.rendering import raster
 from morse_cli.rendering.cards import Camera, Card, Label, Scene
+from morse_cli.rendering.lens import Mount, smeared
 from morse_cli.rendering.props import Props, with_alpha
 from morse_cli.rendering.scenes import SceneBuilder
 
@@ -35,3 +36,20 @@ def test_nothing_moves_in_a_still_scene_or_against_the_same_frame(kind, seed):
 
     assert labels(0, 2).max() < Label.MOVING
     assert labels(1, 0).max() < Label.MOVING
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_labels_follow_a_jolted_camera_which_never_sees_past_the_picture(seed):
+    mount = Mount(np.random.default_rng(seed), (90, 160), (-8, -1, 0, 1, 8))
+    labels = np.zeros((90, 160), np.uint8)
+    labels[30:60, 60:100] = 1
+    rim = np.pad(np.zeros((86, 156), np.uint8), 2, constant_values=1)
+    for frame in range(5):
+        shown, told = mount.picture(frame, 255 * labels), mount.labels(frame, labels)
+        assert overlap(shown > 127, told > 0) > 0.85
+        assert not mount.labels(frame, rim)[5:-5, 5:-5].any()
+
+
+def test_a_point_is_smeared_evenly_along_its_step():
+    point = np.pad(np.full((1, 1), 250, np.uint8), 4)
+    assert np.array_equal(smeared(point, np.array([2, 2])), np.pad(50 * np.eye(5), 2))

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import torch
 
-from morse_cli.frames import Array, enlarge
+from morse_cli.frames import Array, dilated, enlarge
 from morse_cli.geometry.camera import camera_of, epipolar_residual
 from morse_cli.geometry.flow import FlowPair
 from morse_cli.geometry.warping import warp
@@ -50,7 +50,7 @@ def find_specks(
     if change.max() <= least:
         return []
     _, _, boxes, centres = cv2.connectedComponentsWithStats(
-        cv2.dilate((change > least).view(np.uint8), np.ones((3, 3), np.uint8))
+        dilated(change > least, 3).view(np.uint8)
     )
     cells = (centres[1:] / scale).astype(int)
     inner = (
@@ -105,7 +105,7 @@ def _plain(pair: FlowPair) -> Array:
 def _near(marked: Array) -> Array:
     """Around what is larger than a speck. The network doubts most of the specks that it sees."""
     large = cv2.erode(marked.view(np.uint8), np.ones((4, 4), np.uint8))
-    return cv2.dilate(large, np.ones((11, 11), np.uint8)) > 0
+    return dilated(large, 11)
 
 
 def _step(own: Array, aligned: list[Array], centre: Array) -> Array | None:

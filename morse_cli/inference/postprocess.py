@@ -6,6 +6,7 @@ Neither lowers a cell because another rose, so more targets never mark less.
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import cv2
@@ -32,6 +33,19 @@ class FrameLogits:
     neighbours: dict[int, Callable[[], FlowPair]]  # one gap to each side, within the shot
     judged: bool = True
     gap_seconds: float = 1.0  # to the first of its neighbours
+
+
+def by_shot(stream: Iterable[FrameLogits]) -> Iterator[Iterator[FrameLogits]]:
+    """A shot ends where no flow joins any frame of it to a later one."""
+    shots, reach = 0, -1
+
+    def shot_of(item: FrameLogits) -> int:
+        nonlocal shots, reach
+        shots += reach < item.position <= min(item.neighbours, default=item.position)
+        reach = max(reach, item.position, *item.neighbours)
+        return shots
+
+    return (shot for _, shot in groupby(stream, shot_of))
 
 
 def smooth(stream: Iterable[FrameLogits]) -> Iterator[FrameLogits]:

@@ -12,7 +12,7 @@ from math import ceil
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Watch, connected_regions
+from morse_cli.frames import Array, Watch, connected_regions, dilated
 from morse_cli.geometry.flow import CUT_SHARE, FlowPair
 from morse_cli.geometry.matches import NEAR_GAPS
 from morse_cli.inference.postprocess import FrameLogits, along_flow, hysteresis
@@ -84,7 +84,7 @@ def carried(pairs: list[FlowPair], logits: list[Array]) -> Array | None:
     if (disputed > DISPUTED * areas + DISPUTED_RIM * np.sqrt(areas)).any():
         return None
     unseen = cv2.blur(cv2.min(pairs[0].mismatch, pairs[1].mismatch), (3, 3)) > UNSEEN
-    unseen &= cv2.dilate(marked.view(np.uint8), np.ones((5, 5), np.uint8)) == 0
+    unseen &= ~dilated(marked, 5)
     return mean if connected_regions(unseen)[1][1:].max(initial=0) <= MOST_UNSEEN else None
 
 

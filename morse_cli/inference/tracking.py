@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from morse_cli.frames import Mask
-from morse_cli.inference.postprocess import FrameLogits
+from morse_cli.inference.postprocess import FrameLogits, by_shot
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.profiling import timed
 from morse_cli.tracks.pieces import Sight
@@ -17,15 +17,16 @@ def masks_of(
     stream: Iterable[FrameLogits], cutoff: float, tracker: Tracker | None
 ) -> Iterator[Mask]:
     """One for each stamp."""
-    reach, mask = -1, None
-    for item in stream:
-        if tracker and reach < item.position <= min(item.neighbours, default=item.position):
+    mask = None
+    for shot in by_shot(stream):
+        if tracker:
             tracker.cut()
-        reach = max(reach, item.position, *item.neighbours)
-        if mask is None or mask.logits is not item.logits:  # frames that are held share theirs
-            mask = Mask(item.frame.stamps[0], item.logits, cutoff)
-            mask = _tracked(mask, item, tracker) if tracker else mask
-        yield from (replace(mask, stamp=stamp, judged=item.judged) for stamp in item.frame.stamps)
+        for item in shot:
+            if mask is None or mask.logits is not item.logits:  # held frames share theirs
+                mask = Mask(item.frame.stamps[0], item.logits, cutoff)
+                mask = _tracked(mask, item, tracker) if tracker else mask
+            for stamp in item.frame.stamps:
+                yield replace(mask, stamp=stamp, judged=item.judged)
 
 
 @timed("tracks")

@@ -13,7 +13,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import lru_cache, partial, reduce
-from itertools import batched, groupby, pairwise
+from itertools import batched, pairwise
 from operator import call
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
@@ -27,7 +27,7 @@ from morse_cli.frames import Array, Stamp, connected_regions
 from morse_cli.geometry.flow import FlowPair, View, best_of, estimate, match
 from morse_cli.geometry.matches import Inputs, lone_inputs
 from morse_cli.geometry.warping import warp
-from morse_cli.inference.postprocess import FrameLogits, hysteresis
+from morse_cli.inference.postprocess import FrameLogits, by_shot, hysteresis
 from morse_cli.inference.predictor import Batch, Logits, Predictor, Source
 from morse_cli.inference.repeats import UniqueFrame
 from morse_cli.model.config import MAX_LOGIT
@@ -161,16 +161,7 @@ def unite(
     batch: int,
     cutoff: float,
 ) -> Iterator[FrameLogits]:
-    shots, reach = 0, -1
-
-    def shot_of(item: FrameLogits) -> int:
-        """A shot ends where no flow reaches from any frame of it to a later one."""
-        nonlocal shots, reach
-        shots += item.position > reach
-        reach = max(reach, item.position, *item.neighbours)
-        return shots
-
-    for _, frames in groupby(stream, shot_of):
+    for frames in by_shot(stream):
         with _spooling():
             file = TemporaryFile(prefix="morse-")  # noqa: SIM115
         try:

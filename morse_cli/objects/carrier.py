@@ -9,7 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Frame, Mask, resize
+from morse_cli.frames import Array, Frame, Mask, dilated, resize
 from morse_cli.geometry.flow import FlowPair, View, match
 from morse_cli.geometry.warping import warp
 from morse_cli.model.config import MAX_LOGIT
@@ -95,5 +95,5 @@ def _between(mask: Mask, *sides: tuple[Objects, Array]) -> Objects:
 def _as_mask(mask: Mask, objects: Objects) -> Mask:
     each = np.stack([*objects.values()] or [np.full(SQUARE, -MAX_LOGIT, np.float32)])
     logits, owners = each.max(0), np.array([*objects] or [0], np.int32)[each.argmax(0)]
-    near = cv2.dilate((logits > 0).view(np.uint8), np.ones((3, 3), np.uint8))
+    near = dilated(logits > 0, 3).view(np.uint8)
     return replace(mask, logits=logits, cutoff=0.0, identities=owners * near)

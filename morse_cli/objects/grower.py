@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array, Mask, enlarge
+from morse_cli.frames import Array, Mask, dilated, enlarge
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.objects.sam import MASK_SIDE, Candidates, Prompt
 
@@ -39,7 +39,7 @@ def regions_of(mask: Mask) -> tuple[list[Region], Array]:
     for rank, place in enumerate(np.argsort(-areas)):
         inside = moving & (owners == numbers[place])
         grows = rank < MOST_REGIONS and areas[place] >= SMALLEST_REGION
-        near = cv2.dilate(inside.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        near = dilated(inside, 5)
         own = np.where(inside | (near & ~moving), logits, np.float32(-MAX_LOGIT))
         regions.append(Region(inside, own, bool(grows), int(numbers[place])))
     return regions, moving

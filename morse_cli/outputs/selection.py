@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from morse_cli.errors import OptionError
-from morse_cli.frames import Mask
+from morse_cli.frames import Mask, dilated
 from morse_cli.model.config import MAX_LOGIT
 from morse_cli.spans import Pick
 from morse_cli.video.clip import Clip
@@ -110,7 +110,7 @@ def _only(numbers: list[int] | None, mask: Mask) -> Mask:
     """With the slope of each outline, but nothing else. None keeps every track."""
     assert mask.identities is not None
     kept = mask.identities > 0 if numbers is None else np.isin(mask.identities, numbers)
-    near = cv2.dilate(kept.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    near = dilated(kept, 5)
     kept |= near & (mask.logits <= mask.cutoff)
     logits = np.where(kept, mask.logits, np.float32(min(-MAX_LOGIT, mask.cutoff)))
     return replace(mask, logits=logits, identities=mask.identities * kept)

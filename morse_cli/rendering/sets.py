@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from morse_cli.frames import Array, Size
+from morse_cli.frames import Array, Size, dilated
 from morse_cli.rendering.cards import Card, Label, rotation
 from morse_cli.rendering.props import Props, log_uniform, smooth_noise, with_alpha
 
@@ -41,7 +41,7 @@ def photograph(picture: Array, relief: Array, pose: Array, count: int) -> Card:
 
 def without(picture: Array, mask: Array, filler: Array) -> Array:
     """The picture with its subject painted out, in the colours around it and `filler`'s grain."""
-    hole = cv2.dilate(mask, np.ones((5, 5), np.uint8)) > 0
+    hole = dilated(mask, 5)
     known = cv2.resize(
         with_alpha(picture) * ~hole[..., None], (28, 16), interpolation=cv2.INTER_AREA
     )

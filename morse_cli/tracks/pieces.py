@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from morse_cli.frames import Array
+from morse_cli.frames import Array, dilated
 
 COLOUR_BINS = 512
 LEAST_PART = 0.2  # of a piece, to be told from the rest by its motion
@@ -54,7 +54,7 @@ class Sight:
 
     @cached_property
     def _clear(self) -> Array:
-        return cv2.dilate(self.marked.view(np.uint8), np.ones((5, 5), np.uint8)) == 0
+        return ~dilated(self.marked, 5)
 
 
 @dataclass(frozen=True)
