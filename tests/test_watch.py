@@ -5,14 +5,18 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Timer
+from threading import Thread, Timer
 
 import pytest
 import streams
+import trustme
 from media import beep_time, decode, encode, marked, tree
 
 from morse_cli.video.address import Address
@@ -39,9 +43,9 @@ cli.main()
 def start(tmp_path):
     """Starts a process that lasts a minute at most."""
     started, tests = [], str(Path(__file__).parent)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([tests, *sys.path])}
 
     def run(*command, **options):
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([tests, *sys.path])}
         process = subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **options)
         started.append((process, timer := Timer(60, process.kill)))
         timer.start()
@@ -195,3 +199,37 @@ def test_a_refusal_hides_the_password(morse, port, command, path):
 
 def test_other_schemes_are_refused(morse):
     assert morse("watch", "file:///clip.mp4").refused(2, "rtsp or http")
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `a.ts`, with its length but no seeking, once `serve_forever` is called."""
+    encode(tmp_path / "a.ts", marked(60, shown=range(30, 40)), 10)
+    files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as own:
+        yield own
+        own.shutdown()
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m3u8"])
+def test_a_served_file_is_read_once(watch, server, tmp_path, name):
+    Thread(target=server.serve_forever).start()
+    playlist = "#EXTM3U", "#EXT-X-TARGETDURATION:6", "#EXTINF:6,", "a.ts", "#EXT-X-ENDLIST"
+    (tmp_path / "a.m3u8").write_text("\n".join(playlist))
+    err = watch(f"http://127.0.0.1:{server.server_port}/{name}").communicate()[1]
+    assert "60 frames, 0 dropped, 1 event" in err
+
+
+def test_a_certificate_must_be_trusted_and_the_hosts_own(watch, server, tmp_path, monkeypatch):
+    def told(host):
+        return watch(f"https://{host}:{server.server_port}/a.ts").communicate()[1]
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
+    authority.issue_cert("localhost").configure_cert(context)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    Thread(target=server.serve_forever).start()
+    assert "cannot be opened" in told("localhost")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
+    assert "1 event" in told("localhost")
+    assert "cannot be opened" in told("127.0.0.1")

@@ -62,7 +62,11 @@ class Feed:
                 self.video = video_stream(container, Path(self.address.name))
                 self.recorded = self.address.kind == "file" or bool(container.duration)
                 self.is_piped_mp4 = self.address.kind == "pipe" and "mp4" in container.format.name
+                # A server that states a length, but lets nobody seek, gives a file no duration.
+                sized = self.address.kind == "http" and container.format.name != "hls"
+                sized = sized and container.size > 0
                 self._demux()
+                self.recorded |= sized and not self.failure
                 self._end()
                 with self.changed:  # its decoder is in use until then
                     self.changed.wait_for(lambda: self.closed)
