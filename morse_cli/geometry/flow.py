@@ -125,6 +125,11 @@ class FlowPair:
 
     @property
     @cached
+    def doubtful_share(self) -> float:
+        return np.count_nonzero(self.uncertainty > 1) / self.uncertainty.size
+
+    @property
+    @cached
     def tracked_share(self) -> float:
         return float((self.fb_error < 1.5).mean())
 

@@ -1,7 +1,7 @@
 """Choosing key frames: the ViT runs on those, and frames that track well to one use its tokens."""
 
 from fractions import Fraction
-from itertools import pairwise, starmap
+from itertools import pairwise
 
 from morse_cli.geometry.matches import can_propagate, key_frame_inputs
 from morse_cli.inference.predictor import KeyFrame, Source
@@ -9,6 +9,7 @@ from morse_cli.inference.timeline import Route, Timeline
 
 PERIODS = (4, 8, 16, 32)  # in gaps
 SECONDS_A_STEP = Fraction(11, 100)  # beyond this, on average, tokens are stale
+DOUBT_A_STEP = 0.05  # likewise: of the cells, whose flow is suspect
 
 
 class KeyFrames:
@@ -41,14 +42,16 @@ class KeyFrames:
         return max(sum(n % period == 0 for period in PERIODS) for n in numbers)
 
     def _can_serve(self, route: Route) -> bool:
-        timeline, steps = self.timeline, list(pairwise(route))
+        timeline = self.timeline
         seconds = abs(timeline.held[route[-1]].time - timeline.held[route[0]].time)
         if seconds > SECONDS_A_STEP * self.reach:
             return False
-        # The second half of the reach is for pictures that hardly change.
-        if len(steps) > self.reach // 2 and sum(starmap(timeline.changed_share, steps)) > 0.4:
-            return False
-        return all(can_propagate(timeline.later(step)()) for step in steps)
+        doubt = 0.0
+        for pair in (timeline.later(step)() for step in pairwise(route)):
+            doubt += pair.doubtful_share
+            if doubt > DOUBT_A_STEP * self.reach or not can_propagate(pair):
+                return False
+        return True
 
     def forget(self, oldest: int) -> None:
         self.keys = {position: key for position, key in self.keys.items() if position >= oldest}

@@ -15,7 +15,7 @@ import torch
 
 from morse_cli.frames import Frame, Mask, Watch
 from morse_cli.geometry.matches import NEAR_GAPS
-from morse_cli.inference import closer
+from morse_cli.inference import closer, persistence
 from morse_cli.inference.key_frames import SECONDS_A_STEP, KeyFrames
 from morse_cli.inference.live import Past, as_they_come
 from morse_cli.inference.postprocess import PASSES, FrameLogits, hysteresis, smooth
@@ -88,12 +88,14 @@ def find_regions(
         sampler = _sampler(timeline, settings, watch)
         keys = KeyFrames(timeline, _key_reach(settings, clip.rate))
         stride = look_stride(settings, clip.rate, watch)
-        margin = PASSES + 1 + (ceil(closer.REACH * stride / timeline.gap_frames) if stride else 0)
+        smooths = settings.granularity != Granularity.PAIR and not isinstance(sampler, Holder)
+        mixed = max(closer.REACH * (stride or 0), persistence.REACH * smooths)
+        margin = PASSES + 1 + ceil(mixed / timeline.gap_frames)
         window = Window(timeline, keys, sampler, predictor, settings, clip.side_of, margin)
         pending = window.submit(network, batch, batch * depth)
         stream: Iterator[FrameLogits] = map(call, delayed(pending, batch * depth))
-        if settings.granularity != Granularity.PAIR and not isinstance(sampler, Holder):
-            stream = smooth(stream)
+        if smooths:
+            stream = persistence.with_shared_doubt(smooth(stream))
         if stride:
             stream = closer.with_specks(stream, stride)
         stream = (item for item in stream if any(map(clip.holds, item.frame.stamps)))
@@ -143,9 +145,8 @@ def look_stride(settings: Settings, rate: Fraction, watch: Watch | None) -> int 
 def surroundings(settings: Settings, rate: Fraction) -> Fraction:
     """The seconds to either side of a frame that have a say in its mask."""
     gap = abs((settings.step or DEFAULT_GAP).in_seconds(rate)) + 1 / rate
-    return (
-        max(settings.target_count, NEAR_GAPS) + PASSES + 1 + CARRY_GAPS
-    ) * gap + 2 * PADDED_SECONDS
+    gaps = max(settings.target_count, NEAR_GAPS) + PASSES + 1 + CARRY_GAPS
+    return gaps * gap + persistence.REACH / rate + 2 * PADDED_SECONDS
 
 
 def _key_reach(settings: Settings, rate: Fraction) -> int:
