@@ -8,6 +8,7 @@ from media import scenery, slide
 
 from morse_cli.frames import Stamp, connected_regions
 from morse_cli.geometry.flow import View, match
+from morse_cli.inference.persistence import with_shared_doubt
 from morse_cli.inference.postprocess import FrameLogits, hysteresis, smooth
 from morse_cli.inference.repeats import UniqueFrame
 
@@ -41,6 +42,26 @@ def test_a_frame_that_drops_out_is_filled_in_where_the_flow_leads():
     found = smoothed(blob([9, 9, 9, -3, 9, 9, 9])) > 0
     expected = blob([9] * FRAMES) > 0
     assert (found != expected).sum() < 0.05 * expected.sum()
+
+
+def vouched_for(peaks, cut=None):
+    """The frames that keep a region, given its best seed in each."""
+    frames = []
+    for n, peak in enumerate(peaks):
+        sides = [m for m in (n - 1, n + 1) if 0 <= m < len(peaks) and max(m, n) != cut]
+        logits = np.full((4, 4, 3), (peak + 3, peak, peak + 3), np.float32)
+        frames.append(FrameLogits(n, None, logits, dict.fromkeys(sides)))
+    return [f.position for f in with_shared_doubt(frames) if hysteresis(f.logits).max() > 0]
+
+
+def test_a_doubtful_moment_goes_with_the_rest_of_its_shot():
+    assert vouched_for([2] * 20 + [-0.5] * 3 + [2] * 20) == list(range(43))
+    assert vouched_for([-2] * 20 + [0.5] * 3 + [-2] * 20) == []
+    assert vouched_for([-2] * 20 + [0.5] * 3, cut=20) == [20, 21, 22]
+
+
+def test_a_brief_motion_that_is_plain_stays_and_does_not_spread():
+    assert vouched_for([-9] * 20 + [2] * 3 + [-9] * 20) == [20, 21, 22]
 
 
 def test_a_flash_is_dropped():

@@ -63,8 +63,8 @@ class Feed:
                 self.recorded = self.address.kind == "file" or bool(container.duration)
                 self.is_piped_mp4 = self.address.kind == "pipe" and "mp4" in container.format.name
                 # A server that states a length, but lets nobody seek, gives a file no duration.
-                sized = self.address.kind == "http" and container.format.name != "hls"
-                sized = sized and container.size > 0
+                is_served = self.address.kind == "http" and container.format.name != "hls"
+                sized = is_served and bool(container.size)
                 self._demux()
                 self.recorded |= sized and not self.failure
                 self._end()
