@@ -2,8 +2,9 @@ import hashlib
 import json
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from morse_cli.training.losses import region_loss
 from morse_cli.training.mirror import mirrored
 from morse_cli.training.muon import Muon
 from morse_cli.training.patterns import printed
-from morse_cli.training.recipe import FILMED, SCENES, TRAPS, Recipe
+from morse_cli.training.recipe import FILMED, SCENES, TRAPS, adjusted, read_cycles
 from morse_cli.training.samples import TARGETS, Samples, answers_of, sample_queries
 from morse_cli.training.trainer import Trainer
 from morse_cli.weights import shipped
@@ -42,6 +43,7 @@ queries = 96
 mix = { photo = 1, world = 1, moving = 1, static = 1, pasted = 1 }
 model = { vit_depth = 1, widths = [8, 16, 16, 16], joint_width = 32 }
 """
+FINISH = "finish = { steps = 2, mix = { photo = 3 } }"
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +67,7 @@ def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch
     command = ["train", data, "--recipe", data / "recipe.toml", "--loaders", "0", "--device", "cpu"]
     assert morse(*command, "--out", "whole").code == 0
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    steps = loop.train(Recipe.read(data / "recipe.toml"), data, tmp_path / "broken", "cpu", 0, None)
+    steps = loop.train(read_cycles(data / "recipe.toml"), data, tmp_path / "broken", "cpu", 0, None)
     assert [step.number for step in islice(steps, 2)] == [1, 2]
     assert morse(*command, "--out", "broken").refused(3, "another run")
     steps.close()
@@ -80,6 +82,32 @@ def test_a_resumed_run_equals_an_unbroken_one(morse, data, tmp_path, monkeypatch
         ).code
         == 0
     )
+
+
+def test_a_finish_goes_on_from_the_main_cycle_and_resumes(morse, data, tmp_path, monkeypatch):
+    (recipe := tmp_path / "two.toml").write_text(RECIPE + FINISH)
+    command = ["train", data, "--recipe", recipe, "--loaders", "0", "--device", "cpu"]
+    assert "6 steps" in morse(*command, "-o", "whole").out
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    steps = loop.train(read_cycles(recipe), data, Path("broken"), "cpu", 0, None)
+    assert [step.number for step in islice(steps, 5)] == [1, 2, 3, 4, 5]
+    steps.close()
+    assert morse(*command, "-o", "broken").code == 0
+    torch.testing.assert_close(*(load_file(f"{r}/morse.safetensors") for r in ("whole", "broken")))
+    with safe_open("whole/morse.safetensors", "pt") as file:
+        header = json.loads(file.metadata()["morse"])
+    parent = (tmp_path / "whole/main/morse.safetensors").read_bytes()
+    assert header["parent"] == hashlib.sha256(parent).hexdigest()
+    assert [header["recipe"]["mix"][kind] for kind in ("photo", "world")] == [3, 1]
+    for total, shares in ((30, [20, 10]), (2, [2])):
+        assert [c.steps for c in adjusted(read_cycles(recipe), None, total, None)] == shares
+
+
+def test_the_shipped_weights_record_the_recipes_last_cycle():
+    with safe_open(shipped(), "pt") as file:
+        recorded = json.loads(file.metadata()["morse"])["recipe"]
+    stated = json.loads(json.dumps(asdict(read_cycles(shipped("recipe.toml"))[-1])))
+    assert stated | {"freeze_encoders": True} == recorded | {"start": None}
 
 
 def test_a_run_of_an_earlier_release_says_how_to_go_on_from_it(morse, data, tmp_path):
@@ -99,8 +127,10 @@ def test_tuning_resumes_keeps_the_encoders_and_names_its_parent(morse, data, tmp
     own += ["--loaders", "0", "--start", start]
     assert morse(*own, "-o", "whole").code == 0
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    recipe = replace(Recipe.read(data / "recipe.toml"), start=start)
-    assert len(list(islice(loop.train(recipe, data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
+    recipe = replace(read_cycles(data / "recipe.toml")[0], start=start)
+    assert (
+        len(list(islice(loop.train([recipe], data, tmp_path / "broken", "cpu", 0, None), 2))) == 2
+    )
     assert morse(*own, "-o", "broken").code == 0
 
     first, whole, broken = (
@@ -131,7 +161,7 @@ def test_a_wrong_recipe_is_refused_at_once(morse, data, tmp_path, old, new, word
 
 @pytest.mark.parametrize("kind", sorted({*SCENES, *FILMED} - {"watched"}))
 def test_each_kind_of_clip_has_a_label_for_each_target(data, kind):
-    footage, moves = Footage(data, Recipe.read(data / "recipe.toml")), []
+    footage, moves = Footage(data, read_cycles(data / "recipe.toml")[0]), []
     for seed in range(6):
         clip = ClipSampler(np.random.default_rng(seed), footage, (64, 96)).shoot(kind)
         assert set(clip.labels) == set(clip.ticks) - {0} >= {-2, -1, 1, 2}
@@ -154,7 +184,7 @@ def test_a_subject_has_no_label_while_it_rests():
 
 
 def test_a_sample_is_the_same_every_time(data):
-    recipe = Recipe.read(data / "recipe.toml")
+    recipe = read_cycles(data / "recipe.toml")[0]
     samples = Samples(recipe, Footage(data, recipe))
     first, other, again = samples[7, 1], samples[8, 1], samples[7, 1]
     assert first.rgb.shape == (2, 96, 64, 3)
@@ -172,7 +202,7 @@ def two_movers():
 
 @pytest.mark.parametrize("number", range(4))
 def test_a_mirrored_sample_gives_mirrored_evidence(data, number):
-    recipe = Recipe.read(data / "recipe.toml")
+    recipe = read_cycles(data / "recipe.toml")[0]
     batch = stack([Samples(recipe, Footage(data, recipe))[number, 0]])
     model = checkpoint.build(recipe.model).eval()
 
@@ -233,7 +263,7 @@ def test_our_muon_steps_as_pytorchs_does():
 
 def test_calibration_undoes_a_network_that_is_too_sure(data):
     recipe = replace(
-        Recipe.read(data / "recipe.toml"), model=CONFIGS["small"], start=str(shipped())
+        read_cycles(data / "recipe.toml")[0], model=CONFIGS["small"], start=str(shipped())
     )
     trainer, factors = Trainer(recipe, torch.device("cpu"), None), []
     unseen = list(loop.fresh_samples(trainer, Footage(data, recipe), 0, range(6)))
@@ -257,7 +287,7 @@ def test_prints_fill_any_size_with_something_to_follow():
 
 @pytest.mark.parametrize("config", ["small", "paper", "blind"])
 def test_the_loss_falls_and_every_weight_learns(data, config):
-    recipe = replace(Recipe.read(data / "recipe.toml"), steps=30, mix={"world": 1, "moving": 1})
+    recipe = replace(read_cycles(data / "recipe.toml")[0], steps=30, mix={"world": 1, "moving": 1})
     if config == "paper":
         thin = {
             "vit_width": 64,
@@ -293,19 +323,20 @@ def test_two_processes_under_torchrun(data, tmp_path):
         "--rdzv-backend=c10d",
     ]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "morse_cli"]
-    options = ["--recipe", data / "recipe.toml", "--loaders", "0", "--device", "cpu"]
+    (tmp_path / "two.toml").write_text(RECIPE + FINISH)
+    options = ["--recipe", tmp_path / "two.toml", "--loaders", "0", "--device", "cpu"]
     done = subprocess.run(
         [*launch, "train", data, "--out", tmp_path, *options], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("step 4:") == 1
+    assert done.stdout.count("step 6:") == 1
     assert all(
         tensor.isfinite().all() for tensor in load_file(tmp_path / "morse.safetensors").values()
     )
 
 
 def test_the_shipped_recipe_holds_out_the_clips_that_are_judged_by_eye():
-    recipe = Recipe.read(shipped("recipe.toml"))
+    recipe = read_cycles(shipped("recipe.toml"))[0]
     by_eye = {"hand_sign_yes", "cctv_person_stops", "dashcam_highway", "dashcam_freeway"}
     assert set(recipe.held_out) >= by_eye | {"overhead_interchange"}
     assert recipe.model == CONFIGS["small"]

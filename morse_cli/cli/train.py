@@ -1,6 +1,5 @@
 """`morse train`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,18 +30,17 @@ def train(
     **options: Any,
 ) -> None:
     """Train weights from a recipe: seeded, resumable, and under torchrun too."""
-    from morse_cli.training.recipe import Recipe
+    from morse_cli.training.recipe import adjusted, read_cycles
 
-    chosen = Recipe.read(recipe or shipped("recipe.toml"))
-    given = {"start": start and str(start), "steps": steps, "seed": seed}
-    chosen = replace(chosen, **{key: value for key, value in given.items() if value is not None})  # type: ignore[arg-type]
+    cycles = adjusted(read_cycles(recipe or shipped("recipe.toml")), start, steps, seed)
+    total = sum(cycle.steps for cycle in cycles)
 
     from morse_cli.training import loop
 
-    with bar("training", chosen.steps, "step") as progress:
-        for step in loop.train(chosen, data, out, options["device"], loaders, options["backbone"]):
+    with bar("training", total, "step") as progress:
+        for step in loop.train(cycles, data, out, options["device"], loaders, options["backbone"]):
             progress.update(step.number - progress.n)
-            if step.number % 100 == 0 or step.number == chosen.steps:
+            if step.number % 100 == 0 or step.number == total:
                 losses = ", ".join(f"{name} {loss:.3f}" for name, loss in step.losses.items())
                 say(f"step {step.number}: {losses}")
-    say(f"{chosen.steps} steps -> {out / 'morse.safetensors'}")
+    say(f"{total} steps -> {out / 'morse.safetensors'}")

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -24,7 +24,7 @@ from morse_cli.training.footage import Footage
 from morse_cli.training.mirror import mirrored
 from morse_cli.training.recipe import Recipe
 from morse_cli.training.samples import Sample, Samples
-from morse_cli.training.trainer import Batch, Trainer
+from morse_cli.training.trainer import Batch, Trainer, another_recipe
 
 SAVE_SECONDS = 60
 CALIBRATION_CHUNKS = 100
@@ -120,20 +120,19 @@ def _lead(recipe: Recipe) -> int:
 
 
 def train(
-    recipe: Recipe,
+    cycles: list[Recipe],
     data: Path,
     out: Path,
     device_name: str,
     workers: int | None,
     backbone: Path | None,
 ) -> Iterator[Step]:
-    """Train into `out`, going on from the state there if it has one."""
+    """Train into `out`, going on from any state there. Before a finish, that is `out/main`."""
     device = choose_device(device_name)
     if dist.is_torchelastic_launched():
         if device.type == "cuda":
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    leads = not dist.is_initialized() or dist.get_rank() == 0
     cv2.setNumThreads(0)  # OpenCV's pool does not survive the loader's fork
 
     check_writable(out)
@@ -141,29 +140,48 @@ def train(
         workers = max(0, cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
     if device.type == "cpu":  # the loaders have the other cores
         torch.set_num_threads(max(1, torch.get_num_threads() - workers))
-    with Staging(out).held() if leads else nullcontext():
-        trainer = Trainer(recipe, device, backbone)
-        if (out / "state.pt").exists():
-            trainer.resume(out / "state.pt")
-        elif (out / "morse.safetensors").exists():
+    with Staging(out).held() if _leads() else nullcontext():
+        if (out / "morse.safetensors").exists() and not (out / "state.pt").exists():
             raise OutputError(f"{out}: already holds weights; choose another --out")
-        footage, saved = Footage(data, recipe), monotonic()
-        if trainer.step < recipe.steps:
-            for batch in batches(trainer, footage, workers):
-                losses = trainer.learn(batch)
-                if leads and monotonic() - saved > SAVE_SECONDS:
-                    trainer.save(out)
-                    saved = monotonic()
-                if leads:
-                    yield Step(trainer.step, losses)
-        if leads:
-            trainer.save(out)
-            first = recipe.steps + _lead(recipe)
-            unseen = range(first, first + min(CALIBRATION_CHUNKS, recipe.steps))
-            trainer.calibrate(fresh_samples(trainer, footage, workers, unseen))
-            trainer.save(out)
+        (*earlier, recipe), done = cycles, 0
+        for main in earlier:
+            weights = out / "main" / "morse.safetensors"
+            if not (out / "state.pt").exists():
+                yield from _cycle(Trainer(main, device, backbone), data, weights.parent, workers, 0)
+            elif not weights.exists():
+                raise another_recipe(out)
+            if dist.is_initialized():
+                dist.barrier()
+            frozen = recipe.freeze_encoders if main.start else False
+            recipe, done = replace(recipe, start=str(weights), freeze_encoders=frozen), main.steps
+        yield from _cycle(Trainer(recipe, device, backbone), data, out, workers, done)
     if dist.is_initialized():
         dist.destroy_process_group()
+
+
+def _cycle(trainer: Trainer, data: Path, out: Path, workers: int, done: int) -> Iterator[Step]:
+    recipe, leads = trainer.recipe, _leads()
+    if (out / "state.pt").exists():
+        trainer.resume(out / "state.pt")
+    footage, saved = Footage(data, recipe), monotonic()
+    if trainer.step < recipe.steps:
+        for batch in batches(trainer, footage, workers):
+            losses = trainer.learn(batch)
+            if leads and monotonic() - saved > SAVE_SECONDS:
+                trainer.save(out)
+                saved = monotonic()
+            if leads:
+                yield Step(done + trainer.step, losses)
+    if leads:
+        trainer.save(out)
+        first = recipe.steps + _lead(recipe)
+        unseen = range(first, first + min(CALIBRATION_CHUNKS, recipe.steps))
+        trainer.calibrate(fresh_samples(trainer, footage, workers, unseen))
+        trainer.save(out)
+
+
+def _leads() -> bool:
+    return not dist.is_initialized() or dist.get_rank() == 0
 
 
 def _yield_to_the_loop(_: int) -> None:

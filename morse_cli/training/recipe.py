@@ -42,18 +42,36 @@ class Recipe:
         if any(side % 32 or side < 64 for size_hw in self.sizes_hw for side in size_hw):
             raise ValueError("sizes_hw must be multiples of 32, from 64")
 
-    @classmethod
-    def read(cls, path: Path) -> Recipe:
-        try:
-            table = tomllib.loads(path.read_text("utf-8-sig"))
-            model = table.pop("model", {})
-            config = replace(CONFIGS[model.pop("config", "small")], **model)
-            return cls(model=config, sizes_hw=tuple(map(tuple, table.pop("sizes_hw"))), **table)
-        except OSError as error:
-            raise MorseError(f"{path}: {error.strerror}") from error
-        except KeyError as error:
-            raise MorseError(
-                f"{path}: not a recipe: lacks {error}; see docs/training.md"
-            ) from error
-        except (ValueError, TypeError) as error:
-            raise MorseError(f"{path}: not a recipe: {error}") from error
+
+def read_cycles(path: Path) -> list[Recipe]:
+    """The main cycle, and its `[finish]` if it has one."""
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+        model, finish = table.pop("model", {}), table.pop("finish", None)
+        config = replace(CONFIGS[model.pop("config", "small")], **model)
+        main = Recipe(model=config, sizes_hw=tuple(map(tuple, table.pop("sizes_hw"))), **table)
+        if not finish:
+            return [main]
+        finish["mix"] = main.mix | finish.get("mix", {})
+        return [main, replace(main, **{"seed": main.seed + 1} | finish)]
+    except OSError as error:
+        raise MorseError(f"{path}: {error.strerror}") from error
+    except KeyError as error:
+        raise MorseError(f"{path}: not a recipe: lacks {error}; see docs/training.md") from error
+    except (ValueError, TypeError) as error:
+        raise MorseError(f"{path}: not a recipe: {error}") from error
+
+
+def adjusted(
+    cycles: list[Recipe], start: Path | None, steps: int | None, seed: int | None
+) -> list[Recipe]:
+    """With the command line's values. The cycles share `steps` as they share their own."""
+    main, *finish = cycles
+    if steps:
+        finish = [
+            replace(f, steps=n) for f in finish if (n := steps * f.steps // (main.steps + f.steps))
+        ]
+        main = replace(main, steps=steps - sum(f.steps for f in finish))
+    if seed is not None:
+        main, finish = replace(main, seed=seed), [replace(f, seed=seed + 1) for f in finish]
+    return [replace(main, start=str(start)) if start else main, *finish]

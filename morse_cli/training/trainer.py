@@ -133,14 +133,18 @@ class Trainer:
         except Exception as error:  # unpickling can fail in any way
             raise MorseError(f"{path}: damaged, or not a training state") from error
         if recipe != asdict(self.recipe):
-            raise OutputError(
-                f"{path.parent}: holds a run of another recipe; choose another --out, "
-                f"and to go on from its weights add --start {path.parent / 'morse.safetensors'}"
-            )
+            raise another_recipe(path.parent)
         with torch.no_grad():
             torch._foreach_copy_(self.current + self.averaged, current + averaged)
         for optimiser, state in zip(self.optimisers, states, strict=True):
             optimiser.load_state_dict(state)
+
+
+def another_recipe(folder: Path) -> OutputError:
+    return OutputError(
+        f"{folder}: holds a run of another recipe; choose another --out, "
+        f"and to go on from its weights add --start {folder / 'morse.safetensors'}"
+    )
 
 
 def _cast(batch: Encoded, precision: torch.dtype) -> Encoded:
