@@ -18,7 +18,7 @@ from morse_cli.model.int8 import to_int8
 from morse_cli.model.network import Morse, read_finest
 from morse_cli.model.upgrade import MARGIN, OFFSET
 from morse_cli.tensors import stack
-from morse_cli.training.recipe import Recipe
+from morse_cli.training.recipe import read_cycles
 from morse_cli.weights import model_folder, shipped
 
 DATA = Path(__file__).with_name("data")
@@ -146,7 +146,7 @@ def test_any_earlier_format_is_a_start_for_one_trunk(version):
 def test_the_shipped_weights_name_their_recipe_and_their_parent():
     with safe_open(shipped(), "pt") as file:
         header = json.loads(file.metadata()["morse"])
-    recipe = json.loads(json.dumps(asdict(Recipe.read(shipped("recipe.toml")))))
+    recipe = json.loads(json.dumps(asdict(read_cycles(shipped("recipe.toml"))[-1])))
     assert header["recipe"] | {"start": None, "freeze_encoders": None} == recipe
     assert (header["steps"], len(header["parent"])) == (recipe["steps"], 64)
 

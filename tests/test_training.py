@@ -2,7 +2,7 @@ import hashlib
 import json
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -101,13 +101,6 @@ def test_a_finish_goes_on_from_the_main_cycle_and_resumes(morse, data, tmp_path,
     assert [header["recipe"]["mix"][kind] for kind in ("photo", "world")] == [3, 1]
     for total, shares in ((30, [20, 10]), (2, [2])):
         assert [c.steps for c in adjusted(read_cycles(recipe), None, total, None)] == shares
-
-
-def test_the_shipped_weights_record_the_recipes_last_cycle():
-    with safe_open(shipped(), "pt") as file:
-        recorded = json.loads(file.metadata()["morse"])["recipe"]
-    stated = json.loads(json.dumps(asdict(read_cycles(shipped("recipe.toml"))[-1])))
-    assert stated | {"freeze_encoders": True} == recorded | {"start": None}
 
 
 def test_a_run_of_an_earlier_release_says_how_to_go_on_from_it(morse, data, tmp_path):
@@ -275,6 +268,20 @@ def test_calibration_undoes_a_network_that_is_too_sure(data):
             for weight in layer.parameters():
                 weight.data *= 2
     assert factors[1] == pytest.approx(factors[0] / 2, rel=0.1)
+
+
+def test_calibration_restores_margins_that_are_too_small(data):
+    recipe = read_cycles(data / "recipe.toml")[0]
+    recipe = replace(recipe, model=CONFIGS["small"], start=str(shipped()))
+    trainer = Trainer(recipe, torch.device("cpu"), None)
+    unseen = list(loop.fresh_samples(trainer, Footage(data, recipe), 0, range(6)))
+    bias = trainer.average.trunk.margins.out.bias
+    for _ in range(3):  # each moves it only so far
+        trainer.calibrate(unseen)
+    fitted = bias.item()
+    bias.data -= 1.5
+    trainer.calibrate(unseen)
+    assert bias.item() == pytest.approx(fitted, abs=0.11)
 
 
 def test_prints_fill_any_size_with_something_to_follow():

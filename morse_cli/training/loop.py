@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -27,7 +27,7 @@ from morse_cli.training.samples import Sample, Samples
 from morse_cli.training.trainer import Batch, Trainer, another_recipe
 
 SAVE_SECONDS = 60
-CALIBRATION_CHUNKS = 100
+CALIBRATION_CHUNKS = 300
 FORKS = sys.platform == "linux"  # forked loaders share the footage, and others each get a copy
 
 
@@ -144,39 +144,43 @@ def train(
         if (out / "morse.safetensors").exists() and not (out / "state.pt").exists():
             raise OutputError(f"{out}: already holds weights; choose another --out")
         (*earlier, recipe), done = cycles, 0
+        footage = cache(partial(Footage, data, recipe))  # only once nothing else can be wrong
         for main in earlier:
             weights = out / "main" / "morse.safetensors"
             if not (out / "state.pt").exists():
-                yield from _cycle(Trainer(main, device, backbone), data, weights.parent, workers, 0)
+                yield from _cycle(Trainer(main, device, backbone), footage, weights.parent, workers)
             elif not weights.exists():
                 raise another_recipe(out)
             if dist.is_initialized():
                 dist.barrier()
             frozen = recipe.freeze_encoders if main.start else False
             recipe, done = replace(recipe, start=str(weights), freeze_encoders=frozen), main.steps
-        yield from _cycle(Trainer(recipe, device, backbone), data, out, workers, done)
+        trainer = Trainer(recipe, device, backbone)
+        yield from _cycle(trainer, footage, out, workers, done)
+        if _leads():
+            first = recipe.steps + _lead(recipe)
+            unseen = range(first, first + min(CALIBRATION_CHUNKS, recipe.steps))
+            trainer.calibrate(fresh_samples(trainer, footage(), workers, unseen))
+            trainer.save_weights(out)
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
-def _cycle(trainer: Trainer, data: Path, out: Path, workers: int, done: int) -> Iterator[Step]:
-    recipe, leads = trainer.recipe, _leads()
+def _cycle(
+    trainer: Trainer, footage: Callable[[], Footage], out: Path, workers: int, done: int = 0
+) -> Iterator[Step]:
     if (out / "state.pt").exists():
         trainer.resume(out / "state.pt")
-    footage, saved = Footage(data, recipe), monotonic()
-    if trainer.step < recipe.steps:
-        for batch in batches(trainer, footage, workers):
+    if trainer.step < trainer.recipe.steps:
+        saved = monotonic()
+        for batch in batches(trainer, footage(), workers):
             losses = trainer.learn(batch)
-            if leads and monotonic() - saved > SAVE_SECONDS:
+            if _leads() and monotonic() - saved > SAVE_SECONDS:
                 trainer.save(out)
                 saved = monotonic()
-            if leads:
+            if _leads():
                 yield Step(done + trainer.step, losses)
-    if leads:
-        trainer.save(out)
-        first = recipe.steps + _lead(recipe)
-        unseen = range(first, first + min(CALIBRATION_CHUNKS, recipe.steps))
-        trainer.calibrate(fresh_samples(trainer, footage, workers, unseen))
+    if _leads():
         trainer.save(out)
 
 

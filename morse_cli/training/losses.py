@@ -132,18 +132,25 @@ def region_loss(seeds: Tensor, truth: Tensor, known: Tensor, answers: Answers) -
 
 
 @torch.no_grad()
-def calibration(model: Morse, batches: Iterable[Encoded]) -> Tensor:
-    """The factor for the default window's logits that gives the least cross-entropy, and no offset.
+def calibration(model: Morse, batches: Iterable[Encoded]) -> tuple[Tensor, Tensor]:
+    """On unseen samples, in the default window: the factor for the logits that gives the least
+    cross-entropy, and the addition to every margin that gives the least region loss.
 
-    The overlap loss makes a network too sure. An offset would undo its care for still scenes.
+    The overlap loss makes a network too sure, and so do samples that it has seen many times.
     """
-    factors = torch.logspace(-1, 0.5, 61, device=model.calibration.device)
-    entropy = torch.zeros_like(factors)
+    device = model.calibration.device
+    factors, additions = (
+        torch.logspace(-1, 0.5, 61, device=device),
+        torch.arange(-20, 41, device=device) / 10,
+    )
+    entropy, regions = torch.zeros_like(factors), torch.zeros_like(additions)
     for frames, evidence, _, answers in batches:
         near = slice(None), slice(2 * NEAR_GAPS)
-        logits = model.decode(frames, evidence, near).logits.amax(1, keepdim=True)
+        decoding = model.decode(frames, evidence, near)
+        logits = decoding.logits.amax(1, keepdim=True)
         told = (evidence.context[:, 2, 1] >= 2 * NEAR_GAPS).long()
         truth, known = _shares(_against_any(answers.cells[torch.arange(len(told)), told][near]))
-        loss = F.binary_cross_entropy_with_logits
+        loss, seeds = F.binary_cross_entropy_with_logits, logits - decoding.trunk.margins
         entropy += torch.stack([loss(factor * logits, truth, known) for factor in factors])
-    return F.pad(factors[entropy.argmin(), None], (0, 1))
+        regions += torch.stack([region_loss(seeds - a, truth, known, answers) for a in additions])
+    return factors[entropy.argmin()], additions[regions.argmin()]

@@ -99,7 +99,9 @@ class Trainer:
     def calibrate(self, unseen: Iterable[Batch]) -> None:
         model = self.average.eval()
         batches = (b if isinstance(b, Encoded) else self._encoded(model, b) for b in unseen)
-        model.calibration = calibration(model, (_cast(b, torch.float32) for b in batches))
+        factor, addition = calibration(model, (_cast(b, torch.float32) for b in batches))
+        model.calibration[0] = factor
+        model.get_parameter("trunk.margins.out.bias").data += addition
 
     def learn(self, batch: Batch) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
@@ -118,11 +120,19 @@ class Trainer:
             torch._foreach_lerp_(self.averaged, self.current, min(1, 20 / self.step))
         return {name: loss.detach() for name, loss in losses.items()}
 
+    @property
+    def _identity(self) -> dict[str, object]:
+        """A run is the same one wherever its parent now lies."""
+        return asdict(self.recipe) | {"start": self.parent}
+
     def save(self, folder: Path) -> None:
         state = io.BytesIO()
         parts = (self.step, self.current, self.averaged, [o.state_dict() for o in self.optimisers])
-        torch.save((asdict(self.recipe), *parts), state)
+        torch.save((self._identity, *parts), state)
         write_whole(Destination(folder / "state.pt", overwrite=True), state.getvalue())
+        self.save_weights(folder)
+
+    def save_weights(self, folder: Path) -> None:
         recipe = {key: value for key, value in asdict(self.recipe).items() if key != "start"}
         weights = checkpoint.serialise(self.average, self.step, recipe=recipe, parent=self.parent)
         write_whole(Destination(folder / "morse.safetensors", overwrite=True), weights)
@@ -132,7 +142,7 @@ class Trainer:
             recipe, self.step, current, averaged, states = torch.load(path, self.device)
         except Exception as error:  # unpickling can fail in any way
             raise MorseError(f"{path}: damaged, or not a training state") from error
-        if recipe != asdict(self.recipe):
+        if recipe != self._identity:
             raise another_recipe(path.parent)
         with torch.no_grad():
             torch._foreach_copy_(self.current + self.averaged, current + averaged)
