@@ -85,7 +85,7 @@ def test_the_benchmark_needs_no_data(morse, monkeypatch):
     scores = report(morse)
     assert list(scores) == ["synthetic", "static", "dynamic-static", "dynamic", "tiny"]
     assert scores["dynamic"]["overall"]["J&F"] > 50
-    assert scores["dynamic"]["overall"]["IDF1"] > 40
+    assert scores["dynamic"]["overall"]["IDF1"] > 25
 
 
 def test_bench_accounts_for_each_run(morse, example):

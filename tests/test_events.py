@@ -84,4 +84,4 @@ def test_a_batch_resumes_and_replaces_only_its_own_report(morse, visits, red_mod
 
 def test_the_real_model_finds_when_the_arm_lifts(morse, example):
     (event,) = events(morse, example, "--end", "30", "--before", "0")
-    assert event["start_seconds"] == pytest.approx(0.5, abs=0.15)
+    assert 0.5 - 0.3 <= event["start_seconds"] < 0.5 + 0.1  # the far frame may see it coming

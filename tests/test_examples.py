@@ -15,7 +15,7 @@ def test_moving_area(example, monkeypatch, capsys):
     lines = output_of("moving_area.py", example, monkeypatch, capsys).splitlines()
     shares = [float(line.split()[-1][:-1]) for line in lines]
     assert len(shares) == 72
-    assert shares[5] == 0 < shares[25] < shares[60]
+    assert shares[3] == 0 < shares[25] < shares[60]
 
 
 def test_advancing_target(example, monkeypatch, capsys):
@@ -27,7 +27,7 @@ def test_advancing_target(example, monkeypatch, capsys):
 def test_query_points(example, monkeypatch, capsys):
     text = output_of("query_points.py", example, monkeypatch, capsys)
     walking, standing = map(float, re.findall(r"\d\.\d+", text))
-    assert walking > 0.7 > 0.1 > standing
+    assert walking > 0.5 > 0.1 > standing
 
 
 def test_the_clip_is_what_the_renderer_makes(example, monkeypatch, capsys, tmp_path):

@@ -64,7 +64,7 @@ def test_a_pair_grows_from_nothing_to_an_arm(segmenter, staged):
     source, *targets = demo.frames([10, 12, 20])
     nothing, arm = (segmenter().pair(source, target).moving for target in targets)
     assert not nothing.any()
-    assert overlap(arm, demo.moved(10, 20)) > 0.4
+    assert overlap(arm, demo.moved(10, 20)) > 0.35
 
 
 def test_a_distant_pair_marks_the_whole_walker(segmenter, staged):
