@@ -117,11 +117,13 @@ def test_frames_are_read_lazily_and_not_kept(segmenter):
     def held_after(frames):
         assert len(list(islice(stream, frames))) == frames
         gc.collect()
-        return sum(type(thing) in (Frame, UniqueFrame) for thing in gc.get_objects())
+        # `gc.get_objects` would also take hold of tuples that other threads are still building.
+        kinds = Frame, UniqueFrame
+        return sum(type(thing) in kinds for thing in gc.get_referrers(*kinds))
 
     early, late = held_after(30), held_after(200)
     stream.close()
-    assert late < early + 30
+    assert 0 < late < early + 30
     assert next(read) < 230 + 200
 
 
