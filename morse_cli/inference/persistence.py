@@ -36,9 +36,9 @@ def _peak(item: FrameLogits) -> float:
 
 
 def _shifted(item: FrameLogits, peaks: dict[int, float]) -> FrameLogits:
-    weights = [max(0, REACH + 1 - abs(position - item.position)) for position in peaks]
-    shift = np.average(list(peaks.values()), weights=weights) - peaks[item.position]
     if item.logits.max() <= -MAX_LOGIT:
         return item
+    weights = [max(0, REACH + 1 - abs(position - item.position)) for position in peaks]
+    shift = np.average(list(peaks.values()), weights=weights) - peaks[item.position]
     shift = float(np.clip(shift, -MOST_SHIFT, MOST_SHIFT))
     return replace(item, logits=cv2.add(item.logits, (0, shift, 0, 0)))

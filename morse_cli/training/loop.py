@@ -143,9 +143,9 @@ def train(
     with Staging(out).held() if _leads() else nullcontext():
         if (out / "morse.safetensors").exists() and not (out / "state.pt").exists():
             raise OutputError(f"{out}: already holds weights; choose another --out")
-        (*earlier, recipe), done = cycles, 0
+        main, recipe, done = cycles[0], cycles[-1], 0
         footage = cache(partial(Footage, data, recipe))  # only once nothing else can be wrong
-        for main in earlier:
+        if len(cycles) > 1:
             weights = out / "main" / "morse.safetensors"
             if not (out / "state.pt").exists():
                 yield from _cycle(Trainer(main, device, backbone), footage, weights.parent, workers)

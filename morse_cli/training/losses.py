@@ -139,10 +139,8 @@ def calibration(model: Morse, batches: Iterable[Encoded]) -> tuple[Tensor, Tenso
     The overlap loss makes a network too sure, and so do samples that it has seen many times.
     """
     device = model.calibration.device
-    factors, additions = (
-        torch.logspace(-1, 0.5, 61, device=device),
-        torch.arange(-20, 41, device=device) / 10,
-    )
+    factors = torch.logspace(-1, 0.5, 61, device=device)
+    additions = torch.arange(-20, 41, device=device) / 10
     entropy, regions = torch.zeros_like(factors), torch.zeros_like(additions)
     for frames, evidence, _, answers in batches:
         near = slice(None), slice(2 * NEAR_GAPS)
